@@ -7,7 +7,7 @@ LOGS ?= examples/atlasmart.jsonl
 
 C_TEST := -std=c11 -O2 -g -Wall -Wextra -Werror -pthread -Isrc tests/c/headers.c
 
-.PHONY: run test bench bench-groups contention bench-check lint test-c test-aarch64 check-msvc test-wheel clean
+.PHONY: run test bench bench-logs bench-groups contention bench-check lint test-c test-aarch64 check-msvc test-wheel clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
@@ -24,6 +24,7 @@ bench: $(VENV)/.built $(VENV)/.extra-bench
 	@$(BIN)/python benchmarks/table.py .benchmarks/.running $(COMPARE:%=.benchmarks/%.json)
 	@mv .benchmarks/.running .benchmarks/$(SAVE).json
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/commands.py
 
 # FREE_THREADED=python3.14t adds that interpreter's threads.
 contention: $(VENV)/.built $(VENV)/.extra-bench
@@ -31,12 +32,16 @@ contention: $(VENV)/.built $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/contention \
 	    --python $(BIN)/python $(if $(FREE_THREADED),$(VENV)/t/bin/python) $(ARGS)
 
+bench-logs: $(VENV)/.built $(VENV)/.extra-bench
+	$(BIN)/python benchmarks/commands.py $(ARGS)
+
 bench-groups: $(VENV)/.built $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/groups.py $(ARGS)
 
 bench-check: $(VENV)/.built $(VENV)/.extra-bench
 	$(BIN)/pytest benchmarks -q --benchmark-disable
 	$(BIN)/python benchmarks/scale.py --events 10000
+	$(BIN)/python benchmarks/commands.py --events 10000 --turns 1
 	$(BIN)/python benchmarks/groups.py --repeats 1 --scale 0.01
 
 lint: $(VENV)/.built $(VENV)/.lint
