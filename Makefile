@@ -2,10 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := pyproject.toml setup.py $(wildcard src/*)
+SOURCES := pyproject.toml setup.py $(wildcard src/*/*)
 LOGS ?= examples/atlasmart.jsonl
 
-C_TEST := -std=c11 -O2 -g -Wall -Wextra -Werror -pthread -Isrc tests/c/headers.c
+C_TEST := -std=c11 -O2 -g -Wall -Wextra -Werror -pthread -Isrc/core tests/c/headers.c
 
 .PHONY: run test bench bench-logs bench-groups contention bench-check lint test-c test-aarch64 check-msvc test-wheel clean
 
@@ -47,7 +47,7 @@ bench-check: $(VENV)/.built $(VENV)/.extra-bench
 lint: $(VENV)/.built $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint src/*.pyx src/*.pxi
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint src/bindings/*.pyx src/bindings/*.pxi
 	$(BIN)/mypy --strict
 	$(BIN)/stubtest lamport_core._native
 
@@ -65,7 +65,7 @@ test-aarch64:
 check-msvc:
 	for cpu in x86_64 aarch64; do \
 	    clang --target=$$cpu-pc-windows-msvc -std=c11 -ffreestanding -Wall -Wextra -Werror \
-	        -femit-all-decls -Itests/c/msvc $(addprefix -include ,$(wildcard src/*.h)) \
+	        -femit-all-decls -Itests/c/msvc $(addprefix -include ,$(wildcard src/core/*.h)) \
 	        -c -x c /dev/null -o /dev/null || exit; \
 	done
 

@@ -39,8 +39,8 @@ else:
 
     native = Extension(
         "lamport_core._native",
-        ["src/_native.pyx"],
-        include_dirs=["src"],
-        depends=sorted(path.as_posix() for path in Path("src").glob("*.h")),
+        ["src/bindings/_native.pyx"],
+        include_dirs=["src/core"],
+        depends=sorted(path.as_posix() for path in Path("src").glob("*/*.h")),
     )
     setup(ext_modules=cythonize([native], build_dir="build"), cmdclass={"build_ext": BuildNative})

@@ -17,8 +17,16 @@ __all__ = [
     "IntClock",
     "KombuCounter",
     "LamportClock",
+    "LogGraph",
+    "LogLookup",
+    "LogMerger",
+    "LogPlaces",
+    "LogReach",
+    "LogScan",
+    "LogTable",
     "Stamp",
     "TotalOrder",
+    "VectorLog",
 ]
 
 
@@ -56,9 +64,22 @@ if TYPE_CHECKING or BACKEND == "native":
         IntClock,
         KombuCounter,
         LamportClock,
+        LogGraph,
+        LogLookup,
+        LogMerger,
+        LogPlaces,
+        LogReach,
+        LogScan,
+        LogTable,
         Stamp,
         TotalOrder,
+        VectorLog,
     )
 else:
     from .pure import FileClock, HybridClock, HybridStamp, IntClock, LamportClock, Stamp, TotalOrder
     from .pure.kombu_counter import KombuCounter
+    from .pure.log_graph import LogGraph, LogLookup, LogPlaces, LogReach
+    from .pure.log_merge import LogMerger
+    from .pure.log_scan import LogScan
+    from .pure.log_table import LogTable
+    from .pure.vector_log import VectorLog

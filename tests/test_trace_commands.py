@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import tracemalloc
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 
 from lamport_core import trace
 from lamport_core.cli import main
-from lamport_core.trace._patterns import compile_pattern, matches
+from lamport_core.trace.formats._patterns import compile_pattern, matches
 
 ATLASMART = ROOT / "examples" / "atlasmart.jsonl"
 
@@ -68,14 +67,22 @@ def test_merging_into_an_input_twice_doubles_nothing(lamport):
     assert err.startswith("lamport: all:1: its stamp is also at a:1")
 
 
-def test_merge_needs_no_more_memory_for_a_longer_log(lamport):
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer keeps freed memory")
+def test_merge_needs_no_more_memory_for_a_longer_log(python, tmp_path):
+    code = """if True:
+        from lamport_core.cli import main
+        assert main(["merge", "a", "-o", "out"]) == 0
+        print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+    """
     peaks = []
-    for count in 3000, 30_000:
-        Path("a").write_text(log("a", *range(count)))
-        tracemalloc.start()
-        assert lamport("merge", "a", "-o", "out")[0] == 0
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+    for count in 10_000, 100_000:
+        lines = (
+            f'{{"node": 1, "lamport": {time}, "text": "{"x" * 900}"}}\n' for time in range(count)
+        )
+        with open(tmp_path / "a", "w") as file:
+            file.writelines(lines)
+        peaks.append(int(python("-c", code)))
     assert peaks[1] < 1.3 * peaks[0]
 
 
@@ -85,10 +92,10 @@ def test_merge_needs_no_more_memory_for_a_longer_log(lamport):
     [
         ('{"node": "a"}', 'no "lamport" field'),
         ('{"lamport": 5}', 'no "node" field'),
-        ('{"node": "a", "lamport": 5.0}', "a number with a fraction"),
+        ('{"node": "a", "lamport": 5.5}', "a number with a fraction"),
         ('{"node": "a", "lamport": true}', "got true"),
         ('{"node": "a", "lamport": -5}', "got -5"),
-        ('{"node": "a", "lamport": "5"}', "got '5'"),
+        ('{"node": "a", "lamport": "5x"}', "got '5x'"),
         ('{"node": null, "lamport": 5}', '"node" must be'),
         ('{"node": "a", "lamport": 5, "lamport": 6}', "more than once"),
         ('{"node": "a", "lamport": 5} x', "more follows"),
@@ -176,7 +183,9 @@ def test_a_hyphen_beside_a_class_is_a_hyphen(lamport):
 )
 def test_skipping_retries_finds_the_same_matches(run, between, text):
     pattern = compile_pattern(f"(?<host>{run}){between}(?<clock>{{)(?<event>a?)")
-    assert [it.regs for it in matches(pattern, text)] == [it.regs for it in pattern.finditer(text)]
+    assert [it.regs for it in matches(pattern, text, 0, len(text))] == [
+        it.regs for it in pattern.finditer(text)
+    ]
 
 
 def test_relate(lamport):

@@ -12,7 +12,7 @@ SLOTS = (1 * BLOCK, 2 * BLOCK)
 LIVE = 3 * BLOCK
 SIZE = 4 * BLOCK
 
-# The live block, as indexes of 64-bit words. src/file_clock.pxi has the same numbers.
+# The live block, as indexes of 64-bit words. file_clock.pxi has the same numbers.
 COUNTER = 0  # the time while LIMIT is not 0; changed only by compare-and-swap
 LIMIT = 16  # how far COUNTER may go without the lock; on another cache line, since all read it
 LOCKED_TIME = 17  # the time while LIMIT is 0; changed only under the lock

@@ -3,9 +3,7 @@
 import argparse
 from contextlib import suppress
 
-from ..trace._checking import Checker
-from ..trace._events import read_events
-from ..trace._lines import one_line
+from .. import trace
 from . import _options
 from ._output import STDOUT, write_lines
 from ._terminal import Progress, say
@@ -20,7 +18,7 @@ any. Each line of the logs has "lamport" and "node", and may have "send" and
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _options.add_files(parser)
+    _options.add_logs(parser)
     _options.add_window(
         parser,
         0,
@@ -29,17 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress) -> int:
-    checker = Checker(arguments.window)
-    found = list(checker.violations(progress.counting(read_events(arguments.files, stamped=True))))
+    options = _options.reading(arguments, progress)
+    found = trace.check(*arguments.files, window=arguments.window, **options)
     progress.stop()
     with suppress(BrokenPipeError):  # the verdict stands
-        write_lines(STDOUT, map(one_line, found), progress.stop)
-    summary = (
-        f"violations: {len(found)}, in {checker.events} events and {checker.receives} receives"
-    )
-    if checker.unmatched:
-        summary += f", of which {checker.unmatched} have no send in the logs"
-    if checker.fell:
-        summary += ". If threads or workers share a file, allow for that with --window."
-    say(summary)
+        write_lines(STDOUT, found, progress.stop)
+    for note in *found.notes, found.summary:
+        say(note)
     return int(bool(found))

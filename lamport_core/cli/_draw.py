@@ -2,10 +2,16 @@
 
 import argparse
 import os
+from io import BytesIO
+from typing import TYPE_CHECKING
+from warnings import catch_warnings, filterwarnings
 
 from . import _options
 from ._output import write
 from ._terminal import Progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SUMMARY = "draw a space-time diagram"
 DESCRIPTION = """\
@@ -28,7 +34,7 @@ def _picture(path: str) -> str:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _options.add_files(parser)
+    _options.add_logs(parser)
     add = parser.add_argument
     add("-o", "--output", type=_picture, required=True, metavar="FILE", help="a .svg or .png")
     add("--highlight", metavar="EVENT", help=f"colour its past and future: {_options.EVENT_HELP}")
@@ -46,6 +52,20 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
         end=arguments.end,
         label=arguments.label,
     )
-    from ..trace._drawing import render
+    write(arguments.output, [_render(figure, _extension(arguments.output))])
 
-    write(arguments.output, [render(figure, _extension(arguments.output))])
+
+def _render(figure: "Figure", format: str) -> bytes:
+    """An SVG keeps its text as text, so the viewer's fonts can show any script."""
+    import matplotlib
+
+    out = BytesIO()
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "lamport"}),
+        catch_warnings(),
+    ):
+        filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(
+            out, format=format, dpi=110, metadata={"Date": None} if format == "svg" else {}
+        )
+    return out.getvalue()

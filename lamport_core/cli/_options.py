@@ -1,12 +1,12 @@
 """The arguments that several commands share."""
 
 import argparse
+from typing import Any
 
+from .. import trace
 from ..errors import TraceError
-from ..trace import Event, Trace
-from ..trace._loading import load
 from ._output import STDOUT
-from ._terminal import Progress, say
+from ._terminal import Progress
 
 EVENT_HELP = 'TIME@NODE, FILE:LINE, or the text of its "event" field'
 
@@ -17,8 +17,37 @@ def count(text: str) -> int:
     return number
 
 
-def add_files(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="a log, or - for standard input")
+def _field(text: str) -> tuple[str, str]:
+    name, has_path, path = text.partition("=")
+    try:
+        if not has_path:
+            raise ValueError(f"expected NAME=PATH, such as lamport=extra.lamport, got {text!r}")
+        trace.from_events([], field={name: path})
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from None
+    return name, path
+
+
+def add_logs(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "files", nargs="+", metavar="FILE", help="a log, compressed or not, or - for standard input"
+    )
+    add(
+        "--field",
+        type=_field,
+        action="append",
+        metavar="NAME=PATH",
+        help="where lamport, node, event, send or recv is, such as lamport=record.extra.lamport",
+    )
+    add("--unwrap", choices=trace.WRAPPINGS, help="take each line out of a container's wrapping")
+    add(
+        "--stray",
+        choices=["fail", "skip", "keep"],
+        default="fail",
+        help="a line that is no event is a fault, is counted and dropped, or stays after the "
+        "event before it (default: fail)",
+    )
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +69,7 @@ def add_window(parser: argparse.ArgumentParser, default: int, help: str) -> None
 def add_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
-        choices=["jsonl", "shiviz"],
+        choices=trace.FORMATS,
         default="jsonl",
         help="of the logs (default: jsonl)",
     )
@@ -50,25 +79,40 @@ def add_format(parser: argparse.ArgumentParser) -> None:
         help="for shiviz: with the groups (?<host>...), (?<clock>...) and (?<event>...) "
         "(default: the file's first line if it is one, or else GoVector's layout)",
     )
-
-
-def load_events(
-    arguments: argparse.Namespace, progress: Progress, *, keep_stamps: bool
-) -> list[Event]:
-    if arguments.pattern is not None and arguments.format != "shiviz":
-        raise TraceError("--pattern needs --format shiviz")
-    events, notes = load(
-        arguments.files,
-        arguments.format,
-        arguments.pattern,
-        progress.counting,
-        keep_stamps=keep_stamps,
+    parser.add_argument(
+        "--run",
+        type=count,
+        metavar="NUMBER",
+        dest="run_number",
+        help="for shiviz: which of its runs, from 1",
     )
-    progress.clear()
-    for note in notes:
-        say(note)
-    return events
 
 
-def load_trace(arguments: argparse.Namespace, progress: Progress) -> Trace:
-    return Trace(load_events(arguments, progress, keep_stamps=True), ())
+def reading(arguments: argparse.Namespace, progress: Progress) -> dict[str, Any]:
+    """The keywords that all functions which read logs have."""
+    field: dict[str, str] = {}
+    for name, path in arguments.field or ():
+        if field.setdefault(name, path) != path:
+            raise TraceError(f"--field gives {name} two paths, {field[name]} and {path}")
+    stray, unwrap = arguments.stray, arguments.unwrap
+    return {"field": field, "unwrap": unwrap, "stray": stray, "progress": progress.count}
+
+
+def load_trace(
+    arguments: argparse.Namespace, progress: Progress, *, restamp: bool = False
+) -> trace.Trace:
+    format, pattern, run = arguments.format, arguments.pattern, arguments.run_number
+    for flag, value in ("--pattern", pattern), ("--run", run):
+        if value is not None and format != "shiviz":
+            raise TraceError(f"{flag} needs --format shiviz")
+    if format != "jsonl" and (arguments.field or arguments.stray == "keep"):
+        raise TraceError(f"--field and --stray keep are not for --format {format}")
+    if run == 0:
+        raise TraceError("--run counts from 1")
+    options = reading(arguments, progress)
+    log = trace.read(
+        *arguments.files, format=format, pattern=pattern, run=run, restamp=restamp, **options
+    )
+    for note in log.notes:
+        progress.say(note)
+    return log

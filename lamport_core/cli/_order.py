@@ -2,10 +2,8 @@
 
 import argparse
 
-from ..trace import Trace
-from ..trace._events import stamped_text
 from . import _options
-from ._output import write_lines
+from ._output import write_blocks, write_lines
 from ._terminal import Progress
 
 SUMMARY = "stamp events and print them in order"
@@ -23,7 +21,7 @@ happened. "node" names the process, "send" is the id of a message it sends, and
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _options.add_files(parser)
+    _options.add_logs(parser)
     _options.add_output(parser)
     _options.add_format(parser)
     parser.add_argument(
@@ -36,6 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
     to_shiviz = arguments.output_format == "shiviz"
-    events = _options.load_events(arguments, progress, keep_stamps=to_shiviz)
-    lines = Trace(events, ()).to_shiviz() if to_shiviz else map(stamped_text, events)
-    write_lines(arguments.output, lines, progress.stop)
+    log = _options.load_trace(arguments, progress, restamp=not to_shiviz)
+    if to_shiviz:
+        write_lines(arguments.output, log.to_shiviz(), progress.stop)
+    else:
+        write_blocks(arguments.output, log.to_jsonl().blocks(), progress.stop)

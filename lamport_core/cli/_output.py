@@ -13,23 +13,42 @@ STDOUT = "-"
 
 def write_lines(path: str, lines: Iterable[str], before_terminal: Callable[[], None]) -> None:
     def blocks(rest: Iterator[str]) -> Iterator[bytes]:
+        while block := list(islice(rest, 256)):
+            yield "\n".join([*block, ""]).encode()
+
+    write_blocks(path, blocks(iter(lines)), before_terminal)
+
+
+def write_blocks(
+    path: str,
+    blocks: Iterable[bytes],
+    before_terminal: Callable[[], None],
+    *,
+    as_they_come: bool = False,
+) -> None:
+    def watched() -> Iterator[bytes]:
+        is_terminal = path == STDOUT and os.isatty(1)
         try:
-            while block := list(islice(rest, 256)):
-                if path == STDOUT and os.isatty(1):
+            for block in blocks:
+                if is_terminal:
                     before_terminal()
-                yield "\n".join([*block, ""]).encode()
+                yield block
         except OSError as error:  # from an input, and so not to be blamed on the output
             raise TraceError(describe(error)) from None
 
-    write(path, blocks(iter(lines)))
+    write(path, watched(), as_they_come=as_they_come)
 
 
-def write(path: str, blocks: Iterable[bytes]) -> None:
+def write(path: str, blocks: Iterable[bytes], *, as_they_come: bool = False) -> None:
     try:
+        # A pipe or a device cannot be replaced, and a folder fails.
+        is_special = not os.path.basename(path) or (
+            os.path.exists(path) and not os.path.isfile(path)
+        )
         if path == STDOUT or _is_stdout(path):
             _write(1, "wb", blocks)
-        elif not os.path.basename(path) or (os.path.exists(path) and not os.path.isfile(path)):
-            _write(path, "wb", blocks)  # a pipe or a device cannot be replaced; a folder fails
+        elif is_special or as_they_come:
+            _write(path, "wb", blocks)
         else:
             _replace(os.path.realpath(path), blocks)
     except OSError as error:
@@ -53,7 +72,9 @@ def _is_stdout(path: str) -> bool:
 
 def _write(target: str | int, mode: str, blocks: Iterable[bytes]) -> None:
     with open(target, mode, closefd=target != 1) as file:
-        file.writelines(blocks)
+        for block in blocks:
+            file.write(block)
+            file.flush()  # the next one may be long in coming
 
 
 def _replace(path: str, blocks: Iterable[bytes]) -> None:

@@ -3,18 +3,15 @@
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from typing import Self, TypeVar
-
-from ..trace._lines import one_line
-
-_Item = TypeVar("_Item")
+from typing import Self
 
 DELAY_S, REFRESH_S = 0.5, 0.2
 
 
 def say(message: str) -> None:
-    print(f"lamport: {one_line(message)}", file=sys.stderr)
+    """A message quotes logs and file names, which must not break its line or steer a terminal."""
+    shown = "".join(it if it.isprintable() else ascii(it)[1:-1] for it in message)
+    print(f"lamport: {shown}", file=sys.stderr)
 
 
 class Progress:
@@ -33,20 +30,18 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def counting(self, events: Iterable[_Item]) -> Iterable[_Item]:
-        return self._counted(events) if self._on else events
+    def count(self, events: int) -> None:
+        self._count = events
 
-    def clear(self) -> None:
+    def say(self, message: str) -> None:
         with self._lock:
             self._show("")
+            say(message)
 
     def stop(self) -> None:
         self._stopped.set()
-        self.clear()
-
-    def _counted(self, events: Iterable[_Item]) -> Iterator[_Item]:
-        for self._count, event in enumerate(events, 1):
-            yield event
+        with self._lock:
+            self._show("")
 
     def _run(self, start: float) -> None:
         self._stopped.wait(DELAY_S)

@@ -1,52 +1,58 @@
 """Violations of the clock condition in stamped logs."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from heapq import heappush, heappushpop
+from collections.abc import Iterator
 
-from ._events import Event, Name
+from .._common.log_lines import NOT_ABOVE_SEND, REPEATED, SENT_TWICE, WENT_BACK
 from ._json_line import quote
+from ._log import Log
 
 
-class Checker:
-    """A node's times may fall between files, since workers that share a clock write their own.
+class Violations(list[str]):
+    """A line of text for each violation.
 
+    `summary` counts them and what was checked, and `notes` has what may mislead.
+    """
+
+    summary: str = ""
+    notes: tuple[str, ...] = ()
+
+
+class Check:
+    """Sorts a log by its own times, and finds what is wrong with them.
+
+    A node's times may fall between files, since workers that share a clock write their own.
     Within a file, an event may follow `window` later ones of its node. None allows any number.
     """
 
-    def __init__(self, window: int | None) -> None:
-        self._window = window
-        self.sends: dict[Name, Event] = {}
-        self.events = self.receives = self.unmatched = self.fell = 0
+    def __init__(self, log: Log, window: int | None) -> None:
+        self._log = log
+        self._found, self.unmatched = log.table.sort_and_check(window)
+        self._found.sort(key=lambda it: (it[0] == NOT_ABOVE_SEND, it[1], it[0]))
 
-    def violations(self, events: Iterable[Event]) -> Iterator[str]:
-        stamped: defaultdict[Name, dict[int, Event]] = defaultdict(dict)
-        highest: defaultdict[tuple[str, Name], list[int]] = defaultdict(list)
-        receives = []
-        for event in events:
-            self.events += 1
-            times = stamped[event.node]
-            if (first := times.setdefault(event.time, event)) is not event:
-                yield f"{event.place}: stamp {event} repeats that of {first.place}"
-            elif self._window is not None:
-                recent = highest[event._source, event.node]
-                if len(recent) <= self._window:
-                    heappush(recent, event.time)
-                elif heappushpop(recent, event.time) == event.time:
-                    self.fell, later = self.fell + 1, times[recent[0]]
-                    yield f"{event.place}: time goes back to {event} from {later} at {later.place}"
-            send = event.send
-            if send is not None and (first := self.sends.setdefault(send, event)) is not event:
-                yield f"{event.place}: message {quote(send)} was already sent at {first.place}"
-            if event.recv:
-                receives.append(event)
-        for event in receives:
-            for message in event.recv:
-                self.receives += 1
-                if (sender := self.sends.get(message)) is None:
-                    self.unmatched += 1
-                elif event.time <= sender.time:
-                    yield (
-                        f"{event.place}: the receive of {quote(message)} at {event} is not above "
-                        f"its send at {sender}, {sender.place}"
-                    )
+    def violations(self) -> Iterator[str]:
+        log = self._log
+        for kind, row, other in self._found:
+            stamp, there = log.stamp(row), log.where(other)
+            if kind == REPEATED:
+                cause = f"stamp {stamp} repeats that of {there}"
+            elif kind == WENT_BACK:
+                cause = f"time goes back to {stamp} from {log.stamp(other)} at {there}"
+            else:
+                message = log.send(other)
+                assert message is not None
+                cause = (
+                    f"message {quote(message)} was already sent at {there}"
+                    if kind == SENT_TWICE
+                    else f"the receive of {quote(message)} at {stamp} is not above its send at "
+                    f"{log.stamp(other)}, {there}"
+                )
+            yield f"{log.where(row)}: {cause}"
+
+    def summary(self) -> str:
+        events, receives = self._log.table.events, self._log.table.receives
+        text = f"violations: {len(self._found)}, in {events} events and {receives} receives"
+        if self.unmatched:
+            text += f", of which {self.unmatched} have no send in the logs"
+        if any(kind == WENT_BACK for kind, _, _ in self._found):
+            text += ". If threads or workers share a file, allow for that with --window."
+        return text

@@ -7,11 +7,8 @@ import textwrap
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
-from io import BytesIO
 from typing import Any
-from warnings import catch_warnings, filterwarnings
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
@@ -19,9 +16,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.ticker import MaxNLocator
 
+from .._common.log_lines import Name, node_order
 from ..errors import TraceError
-from ._events import Event, Name, label, node_order
+from ._events import Event
 from ._lines import one_line
+from .formats.jsonl import field_text
 
 MAX_EVENTS, MAX_NODES = 50_000, 100
 LABELLED_COLUMNS, NUMBERED_COLUMNS = 20, 60
@@ -33,6 +32,14 @@ Highlight = tuple[Event, Sequence[Event], Sequence[Event]]
 Point = tuple[float, float]
 
 
+def check_size(first: int, last: int, events: int, nodes: int) -> None:
+    if events > MAX_EVENTS or nodes > MAX_NODES:
+        raise TraceError(
+            f"times {first} to {last} have {events} events on {nodes} nodes, past the "
+            f"limits of {MAX_EVENTS} and {MAX_NODES} for one diagram. Draw fewer times."
+        )
+
+
 def draw(
     events: Sequence[Event],
     messages: list[tuple[Event, Event]],
@@ -40,13 +47,7 @@ def draw(
     field: str,
 ) -> Figure:
     first, last = events[0].time, events[-1].time
-    messages = [pair for pair in messages if any(first <= end.time <= last for end in pair)]
     nodes = {event.node for event in events} | {end.node for pair in messages for end in pair}
-    if len(events) > MAX_EVENTS or len(nodes) > MAX_NODES:
-        raise TraceError(
-            f"times {first} to {last} have {len(events)} events on {len(nodes)} nodes, past the "
-            f"limits of {MAX_EVENTS} and {MAX_NODES} for one diagram. Draw fewer times."
-        )
     rows = {node: row for row, node in enumerate(sorted(nodes, key=node_order))}
     columns = {time: x for x, time in enumerate(dict.fromkeys(event.time for event in events))}
     labelled, numbered = len(columns) <= LABELLED_COLUMNS, len(columns) <= NUMBERED_COLUMNS
@@ -76,7 +77,9 @@ def draw(
         for event in events:
             _badge(axes, event.time, point(event), colors.get(event, other))
             if labelled:
-                _label(axes, label(event, field), point(event), above=downward[event] > 0)
+                _label(
+                    axes, field_text(event.fields, field), point(event), above=downward[event] > 0
+                )
     else:
         xs, ys = zip(*map(point, events), strict=True)
         sizes = [90 if colors.get(event) == CHOSEN else 7 for event in events]
@@ -84,20 +87,6 @@ def draw(
     if highlight:
         _legend(figure, highlight[0])
     return figure
-
-
-def render(figure: Figure, format: str) -> bytes:
-    """An SVG keeps its text as text, so the viewer's fonts can show any script."""
-    out = BytesIO()
-    with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "lamport"}),
-        catch_warnings(),
-    ):
-        filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(
-            out, format=format, dpi=110, metadata={"Date": None} if format == "svg" else {}
-        )
-    return out.getvalue()
 
 
 def _colors(highlight: Highlight | None) -> dict[Event, str]:

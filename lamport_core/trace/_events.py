@@ -1,54 +1,73 @@
-"""Events, and how to read them from an event log."""
+"""An event, as a view of one row of a log. Stored pickles name this module."""
 
 import json
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
-from .._backend import Stamp
-from ..errors import DecodeError, TraceError
-from ._json_line import around_value, kind, read_object
-from ._lines import fault, read_lines
+from .._common.log_lines import Name
+from ._log import Log
 
-Name = str | int  # of a node or a message
 
-OWN_FIELDS = ("node", "send", "recv", "lamport")
-_HOST_AND_CLOCK = re.compile(r'\(\?<|[^\s{[]+ +{"')  # or a pattern
+class _StoredRow:
+    """Stands in for the log of an event that was unpickled."""
+
+    __slots__ = ("state",)
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self.state = state
+
+    def place(self, row: int) -> Any:
+        return self.state["_source"], self.state["_line"]
+
+    def text(self, row: int) -> Any:
+        return self.state["_text"]
+
+    def __getattr__(self, column: str) -> Any:
+        return lambda row: self.state[column]
 
 
 class Event:
-    """One line of a log. Only `read` makes one, and its attributes are for reading only."""
+    """One line of a log. Only a Trace makes one, and its attributes are for reading only."""
 
-    __slots__ = ("_has_time", "_line", "_source", "_text", "node", "number", "recv", "send", "time")
+    __slots__ = ("_log", "_row")
 
-    node: Name
-    time: int
-    number: int  # among its node's events, from 1
-    send: Name | None
-    recv: tuple[Name, ...]
+    def __init__(self, log: Log, row: int) -> None:
+        self._log: Log | _StoredRow = log
+        self._row = row
 
-    def __init__(
-        self,
-        source: str,
-        line: int,
-        text: str,
-        node: Name,
-        send: Name | None,
-        recv: tuple[Name, ...],
-    ) -> None:
-        self._source, self._line, self._text, self._has_time = source, line, text, False
-        self.node, self.send, self.recv, self.time, self.number = node, send, recv, 0, 0
+    @property
+    def node(self) -> Name:
+        """Where it happened."""
+        return self._log.node(self._row)
+
+    @property
+    def time(self) -> int:
+        """Its Lamport time."""
+        return self._log.time(self._row)
+
+    @property
+    def number(self) -> int:
+        """Its place among its node's events, from 1."""
+        return self._log.number(self._row)
+
+    @property
+    def send(self) -> Name | None:
+        """The id of the message that it sends."""
+        return self._log.send(self._row)
+
+    @property
+    def recv(self) -> tuple[Name, ...]:
+        """The ids of the messages that it receives."""
+        return self._log.recv(self._row)
 
     @property
     def place(self) -> str:
         """Its file and line, as FILE:LINE."""
-        return f"{self._source}:{self._line}"
+        return "{}:{}".format(*self._log.place(self._row))
 
     @property
     def fields(self) -> dict[str, Any]:
         """All that its line says, as a new dict."""
-        fields: dict[str, Any] = json.loads(self._text)
+        fields: dict[str, Any] = json.loads(self._log.text(self._row))
         return fields
 
     def __str__(self) -> str:
@@ -57,82 +76,11 @@ class Event:
     def __repr__(self) -> str:
         return f"<Event {self} at {self.place}>"
 
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        """Only its own row, in the form that every release reads."""
+        source, line = self._log.place(self._row)
+        state = {name: getattr(self, name) for name in ("node", "time", "number", "send", "recv")}
+        return None, {"_source": source, "_line": line, "_text": self._log.text(self._row), **state}
 
-def fault_at(event: Event, cause: str) -> TraceError:
-    return fault(event._source, event._line, cause)
-
-
-def node_order(node: Name) -> tuple[bool, Name]:
-    """Integers by value, then strings by code point."""
-    return type(node) is str, node
-
-
-def label(event: Event, field: str = "event") -> str:
-    text = event.fields.get(field)
-    return "" if text is None else text if type(text) is str else json.dumps(text)
-
-
-def stamped_text(event: Event) -> str:
-    if event._has_time:
-        before, after = around_value(event._text, "lamport")
-        return f"{before}{event.time}{after}"
-    return f'{event._text[:-1]}, "lamport": {event.time}}}'
-
-
-def read_stamp(fields: dict[str, Any]) -> tuple[int, Name]:
-    """The time and the node of a stamped line, or else ValueError."""
-    if (time := fields.get("lamport")) is None:
-        raise ValueError('the event has no "lamport" field. `lamport order` adds one.')
-    if type(time) is int and time >= 0:
-        return time, _node(fields)
-    if type(time) is str:
-        with suppress(DecodeError):
-            stamp = Stamp.parse(time)
-            return stamp.time, stamp.node if fields.get("node") is None else _node(fields)
-    shown = repr(time[:40]) if type(time) is str else time if type(time) is int else kind(time)
-    raise ValueError(f'"lamport" must be a time from 0 or a stamp such as "42@7", got {shown}')
-
-
-def read_events(paths: Iterable[str], *, stamped: bool | None) -> Iterator[Event]:
-    """Stamped events take their times from their lines. With None, the first line decides."""
-    nodes: dict[Name, Name] = {}  # so that a node's events share one string
-    decided_at = ""
-    for source, line, text in read_lines(paths):
-        try:
-            fields = read_object(text, OWN_FIELDS)
-            has_stamp = fields.get("lamport") is not None
-            if stamped is None:
-                stamped, decided_at = has_stamp, f"{source}:{line}"
-            elif decided_at and stamped != has_stamp:
-                raise ValueError(
-                    f'only one of this event and {decided_at} has a "lamport" field. '
-                    "`lamport order` gives all events new ones."
-                )
-            time, node = read_stamp(fields) if stamped else (0, _node(fields))
-            send, recv = fields.get("send"), fields.get("recv")
-            if send is not None:
-                _name(send, '"send"')
-            if recv is None:
-                recv = ()
-            elif type(recv) is list:
-                recv = tuple([_name(message, 'each id in "recv"') for message in recv])
-            else:
-                recv = (_name(recv, '"recv", unless it is an array,'),)
-        except ValueError as error:
-            hint = " Is it for --format shiviz?" if _HOST_AND_CLOCK.match(text) else ""
-            raise fault(source, line, f"{error}{hint}") from None
-        event = Event(source, line, text.lstrip(), nodes.setdefault(node, node), send, recv)
-        event.time, event._has_time = time, "lamport" in fields
-        yield event
-
-
-def _node(fields: dict[str, Any]) -> Name:
-    if "node" not in fields:
-        raise ValueError('the event has no "node" field, which says where it happened')
-    return _name(fields["node"], '"node"')
-
-
-def _name(value: Any, what: str) -> Name:
-    if type(value) is str or type(value) is int:
-        return value
-    raise ValueError(f"{what} must be a string or an integer, got {kind(value)}")
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        self._log, self._row = _StoredRow(state[1]), 0

@@ -1,20 +1,26 @@
-"""One JSON object on one line: its fields, and a place in its text for one more.
+"""One JSON object on one line: the values at its paths, and where they stand in its text.
 
-The text is never serialized again, so numbers, escapes and spacing pass through untouched.
+The text is never serialized again, so numbers, escapes and spacing pass through untouched. A dot
+in a path separates the keys of nested objects, or stands in a key itself.
 """
 
 import json
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
+from ._lines import NotAnEvent
+
 MAX_NESTING = 200
+
+Pairs = tuple[tuple[str, Any], ...]
 
 # Objects become tuples of pairs, which shows a repeated name. Arrays stay lists.
 _decode = json.JSONDecoder(object_pairs_hook=tuple).raw_decode
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++')
-_SEPARATOR = re.compile(r"\s*[{:,]\s*")
+_BEFORE_KEY_OR_VALUE = re.compile(r"\s*[{:,]\s*(?![\s}])")
 _KINDS = {
     tuple: "an object",
     list: "an array",
@@ -35,47 +41,67 @@ def quote(value: str | int) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
-def read_object(text: str, unique: tuple[str, ...]) -> dict[str, Any]:
-    """The fields of an object in which no name of `unique` repeats, or else ValueError."""
+def read_pairs(text: str) -> Pairs:
+    """The members of an object. Other text raises NotAnEvent, and a passed limit ValueError."""
+    start = len(text) - len(text.lstrip())
+    past_limit = ValueError if text.startswith("{", start) else NotAnEvent
     if len(text) > MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
         steps = (1 if bracket in "[{" else -1 for bracket in _NOT_BRACKETS.sub("", text))
         if any(depth > MAX_NESTING for depth in accumulate(steps)):
-            raise ValueError(f"the JSON is nested deeper than the limit of {MAX_NESTING} levels")
+            raise past_limit(f"the JSON is nested deeper than the limit of {MAX_NESTING} levels")
     try:
-        pairs, end = _decode(text, len(text) - len(text.lstrip()))
+        pairs, end = _decode(text, start)
     except json.JSONDecodeError as error:
         problem = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise ValueError(
+        raise NotAnEvent(
             f"bad JSON at column {error.colno}: {problem}. Each line must be one whole object."
         ) from None
     except ValueError:
         limit = sys.get_int_max_str_digits()
-        raise ValueError(f"an integer is longer than the limit of {limit} digits") from None
+        raise past_limit(f"an integer is longer than the limit of {limit} digits") from None
     if end < len(text):
-        raise ValueError(f"bad JSON at column {end + 1}: more follows the line's first value")
+        raise NotAnEvent(f"bad JSON at column {end + 1}: more follows the line's first value")
     if type(pairs) is not tuple:
-        raise ValueError(f"expected one JSON object on each line, got {kind(pairs)}")
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        names = [name for name, _ in pairs]
-        for name in unique:
-            if names.count(name) > 1:
-                raise ValueError(f"the field {quote(name)} appears more than once")
-    return fields
+        raise NotAnEvent(f"expected one JSON object on each line, got {kind(pairs)}")
+    return pairs
 
 
-def around_value(text: str, name: str) -> tuple[str, str]:
-    """The text before and after the value of a field that a valid object has."""
-    end = 0
-    while True:
-        found, end = _decode(text, _past_separator(text, end))
-        start = _past_separator(text, end)
-        _, end = _decode(text, start)
-        if found == name:
-            return text[:start], text[end:]
+def values_at(pairs: Iterable[tuple[str, Any]], path: str) -> Iterator[Any]:
+    """Nested objects may be tuples of pairs or dicts."""
+    for key, value in pairs:
+        if key == path:
+            yield value
+        elif type(value) in (tuple, dict) and path.startswith(f"{key}."):
+            inner = value.items() if type(value) is dict else value
+            yield from values_at(inner, path[len(key) + 1 :])
 
 
-def _past_separator(text: str, at: int) -> int:
-    separator = _SEPARATOR.match(text, at)
-    assert separator is not None
-    return separator.end()
+def unique_values(pairs: Pairs, paths: Iterable[str], *, are_nested: bool) -> dict[str, Any]:
+    """A dict that has the value at each of the `paths` that is there. None may repeat."""
+    found = dict(pairs)
+    if are_nested or len(found) < len(pairs):
+        for path in paths:
+            values = (
+                list(values_at(pairs, path)) if are_nested else [v for k, v in pairs if k == path]
+            )
+            if len(values) > 1:
+                raise ValueError(f"the field {quote(path)} appears more than once")
+            if values:
+                found[path] = values[0]
+    return found
+
+
+def value_range(text: str, path: str, start: int = 0) -> tuple[int, int] | None:
+    """Where the value at a path starts and ends, in the valid object at `start`."""
+    end = start
+    while before_key := _BEFORE_KEY_OR_VALUE.match(text, end):
+        key, end = _decode(text, before_key.end())
+        before_value = _BEFORE_KEY_OR_VALUE.match(text, end)
+        assert before_value is not None
+        value, end = _decode(text, start := before_value.end())
+        if key == path:
+            return start, end
+        is_on_path = type(value) is tuple and path.startswith(f"{key}.")
+        if is_on_path and (inner := value_range(text, path[len(key) + 1 :], start)):
+            return inner
+    return None

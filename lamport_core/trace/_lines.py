@@ -1,14 +1,13 @@
-"""The numbered lines of a log, however it was saved."""
-
-import os
-from collections.abc import Iterable, Iterator
+"""One line of a log: its limit, its text, and how a message points at it."""
 
 from ..errors import TraceError
 
 MAX_LINE_CHARACTERS = 2**24
-STDIN = "-"
+MAX_LINE_BYTES = 4 * MAX_LINE_CHARACTERS + 2**16  # surely too long, even inside a wrapping
 
-Seen = dict[tuple[int, int], str]  # the files already opened, by device and inode
+
+class NotAnEvent(ValueError):
+    """A stray line, as opposed to an event that has a fault."""
 
 
 def fault(source: str, line: int, cause: str) -> TraceError:
@@ -22,45 +21,16 @@ def one_line(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def read_lines(
-    paths: Iterable[str], seen: Seen | None = None, *, as_they_are: bool = False
-) -> Iterator[tuple[str, int, str]]:
-    """Yield (source, line number, text) for each line, without its end.
-
-    Blank lines and trailing spaces are dropped, unless `as_they_are`.
-    """
-    seen = {} if seen is None else seen
-    for path in paths:
-        source = "<stdin>" if path == STDIN else path
-        # Bad bytes become surrogates, so that the error can name their line.
-        with open(
-            0 if path == STDIN else path,
-            encoding="utf-8",
-            errors="surrogateescape",
-            closefd=path != STDIN,
-        ) as file:
-            status = os.fstat(file.fileno())
-            identity = status.st_dev, status.st_ino
-            if status.st_ino and identity in seen:
-                raise TraceError(
-                    f"{source}: the same file as {seen[identity]}; its events would count twice"
-                )
-            seen[identity] = source
-            number = 0
-            while text := file.readline(MAX_LINE_CHARACTERS + 1):
-                number += 1
-                if len(text) > MAX_LINE_CHARACTERS and text[-1] != "\n":
-                    cause = f"the line is longer than the limit of {MAX_LINE_CHARACTERS} characters"
-                    raise fault(source, number, cause)
-                if not text.isascii():
-                    try:
-                        text.encode()
-                    except UnicodeEncodeError:
-                        cause = "the line is not UTF-8 text. Save the file as UTF-8, uncompressed."
-                        raise fault(source, number, cause) from None
-                    # On any line, because `cat` leaves a byte-order mark where each file began.
-                    text = text.lstrip("\ufeff")
-                if as_they_are:
-                    yield source, number, text.removesuffix("\n")
-                elif text := text.rstrip():
-                    yield source, number, text
+def decode_line(line: bytes) -> str:
+    """Without what others leave before a line: `cat` leaves a byte-order mark where each file
+    began, and logrotate's copytruncate or a power cut leaves zero bytes."""
+    text = line.lstrip(b"\0").decode(errors="surrogateescape")
+    if len(text) > MAX_LINE_CHARACTERS:
+        raise ValueError(f"the line is longer than the limit of {MAX_LINE_CHARACTERS} characters")
+    if text.isascii():
+        return text
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise NotAnEvent("the line is not UTF-8 text. Save the file as UTF-8.") from None
+    return text.lstrip("\ufeff")

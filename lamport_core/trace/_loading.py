@@ -1,52 +1,115 @@
-"""Logs of any kind as events in total order, with notes on what may mislead their reader."""
+"""Logs of any kind as a table in total order, with notes on what may mislead their reader."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from itertools import islice
+from operator import index
+from typing import Any
 
+from .. import _checks
+from .._backend import LogTable
+from .._common.log_lines import RESTAMPED, STAMPED, UNDECIDED
 from ..errors import TraceError
-from . import _shiviz
-from ._checking import Checker
-from ._events import Event, Name, node_order, read_events, read_stamp
-from ._ordering import total_order
+from ._blocks import Block, Piece, scan
+from ._checking import Check
+from ._input import Input
+from ._lines import fault
+from ._log import Log
+from ._ordering import replay
+from ._reader import Reader
+from .formats import CONVERTERS
 
-Watch = Callable[[Iterable[Event]], Iterable[Event]]
-
-
-def load(
-    paths: Sequence[str], format: str, pattern: str | None, watch: Watch, *, keep_stamps: bool
-) -> tuple[list[Event], list[str]]:
-    if format == "shiviz":
-        reader = _shiviz.Reader(pattern)
-        return total_order(watch(reader.events(paths))), reader.notes()
-    events = list(watch(read_events(paths, stamped=None if keep_stamps else False)))
-    if not keep_stamps:
-        return total_order(events), list(_overruled_stamp(events))
-    if not events or events[0].fields.get("lamport") is None:
-        return total_order(events), list(_no_messages(events))
-    checker = Checker(window=None)
-    for violation in checker.violations(events):
-        raise TraceError(f"{violation}. `lamport check` lists all such faults.")
-    events.sort(key=lambda event: (event.time, *node_order(event.node)))
-    note = f"receives whose send is not in the logs, taken as local events: {checker.unmatched}"
-    return events, [note] if checker.unmatched else list(_no_messages(events))
+IN_MEMORY = "<events>"
 
 
-def _overruled_stamp(events: list[Event]) -> Iterator[str]:
-    latest: dict[Name, int] = {}
-    for event in events:
-        if event._has_time:
+def fill(logs: Input, reader: Reader, blocks: Iterable[tuple[int, Block]]) -> Log:
+    """The events, grouped but not yet sorted."""
+    streams: dict[tuple[int, bytes], int] = {}
+    for number, block in blocks:
+        reader.feed(block, streams.setdefault((number, block.piece.channel), len(streams)))
+    assert isinstance(reader.sink, LogTable)
+    reader.sink.group()
+    return Log(reader.sink, logs.sources, logs.fields, reader.stamping == STAMPED)
+
+
+def load_files(logs: Input, *, restamp: bool) -> tuple[Log, list[str]]:
+    reader = Reader(logs, LogTable(), RESTAMPED if restamp else UNDECIDED)
+    with closing(logs.all_blocks()) as blocks:
+        log = fill(logs, reader, blocks)
+    notes = reader.notes() + ([] if log.keeps_times else logs.rotation_note())
+    return log, notes + _put_in_order(log, restamp=restamp)
+
+
+def load_converted(
+    logs: Input, format: str, pattern: str | None, run: int | None
+) -> tuple[Log, list[str]]:
+    table = LogTable()
+    with closing(logs.all_blocks()) as blocks:
+        pieces = (block.piece for _, block in blocks)
+        notes = CONVERTERS[format](pieces, logs.sources, table, logs.progress, pattern, run)
+    table.group()
+    log = Log(table, logs.sources, logs.fields, keeps_times=False)
+    replay(log)
+    return log, notes
+
+
+def load_mappings(
+    events: Iterable[Mapping[str, Any]], field: Mapping[str, str] | None
+) -> tuple[Log, list[str]]:
+    logs = Input([IN_MEMORY], field, None, "fail", None)
+    reader = Reader(logs, LogTable(), UNDECIDED)
+    reader.stray_advice = ""
+    log = fill(logs, reader, ((0, scan(it, logs.fields.scanned)) for it in _as_pieces(events)))
+    return log, _put_in_order(log, restamp=False)
+
+
+def _as_pieces(events: Iterable[Mapping[str, Any]]) -> Iterator[Piece]:
+    if isinstance(events, Mapping | str | bytes):
+        raise _checks.wrong_type("events", "an iterable of dicts, one for each event", events)
+    numbered, encode = enumerate(events, 1), json.JSONEncoder(default=_as_json).encode
+    while some := list(islice(numbered, 4096)):
+        lines = []
+        for number, event in some:
+            if not isinstance(event, Mapping):
+                raise _checks.wrong_type(f"event {number}", "a dict", event)
             try:
-                time, _ = read_stamp(event.fields)
-            except ValueError:
-                continue
-            if time < latest.get(event.node, 0):
-                yield (
-                    f"{event.place}: its old stamp puts this event before an earlier line, but the "
-                    "new ones follow the lines. `lamport merge` follows the old ones."
-                )
-                return
-            latest[event.node] = time
+                lines.append(encode(event))
+            except (ValueError, TypeError, RecursionError) as error:
+                raise fault(IN_MEMORY, number, f"the event cannot be JSON: {error}") from None
+        yield Piece(0, "\n".join([*lines, ""]).encode(), some[0][0])
 
 
-def _no_messages(events: list[Event]) -> Iterator[str]:
-    if not any(it.recv for it in events) and any(it.node != events[0].node for it in events):
-        yield 'no event has a "recv" field, so the events of different nodes all look concurrent'
+def _as_json(value: Any) -> Any:
+    """Dataframes hand out NumPy's numbers and arrays. Stamps, dates and the like become text."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if type(value).__name__ in ("NAType", "NaTType"):  # the missing values of pandas
+        return None
+    return index(value) if hasattr(value, "__index__") else str(value)
+
+
+def _put_in_order(log: Log, *, restamp: bool) -> list[str]:
+    """Returns notes."""
+    table = log.table
+    if log.keeps_times:
+        check = Check(log, window=None)
+        for violation in check.violations():
+            raise TraceError(f"{violation}. `lamport check` lists all such faults.")
+        if check.unmatched:
+            return [
+                f"receives whose send is not in the logs, taken as local events: {check.unmatched}"
+            ]
+    else:
+        overruled = table.first_overruled() if restamp else None
+        replay(log)
+        if overruled is not None:
+            return [
+                f"{log.where(overruled)}: its old stamp puts this event before an earlier line, "
+                "but the new ones follow the lines. `lamport merge` follows the old ones."
+            ]
+    if not restamp and not table.receives and len(table.cut(None)) > 1:
+        return ['no event has a "recv" field, so the events of different nodes all look concurrent']
+    return []

@@ -1,94 +1,59 @@
-"""Gives events their Lamport times, by replaying each node on a clock of its own.
+"""Gives the events of a log their Lamport times, or says why they cannot have any."""
 
-A node runs until it needs a message that is not sent yet, and sleeps until that send. Each event
-and each receive is visited once.
-"""
-
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from operator import attrgetter
-
-from .._backend import LamportClock
+from .._common.log_lines import Name
 from ..errors import TraceError
-from ._events import Event, Name, fault_at, node_order
 from ._json_line import quote
+from ._log import Log
 
-Wait = tuple[Event, Name]  # a receive, and the message that it lacks
 
-
-def total_order(events: Iterable[Event]) -> list[Event]:
+def replay(log: Log) -> None:
     """Set each event's time, and sort by time and then node."""
-    histories: defaultdict[Name, list[Event]] = defaultdict(list)
-    sends: dict[Name, Event] = {}
-    receives = []
-    for event in events:
-        histories[event.node].append(event)
-        if event.send is not None and (first := sends.setdefault(event.send, event)) is not event:
-            cause = f"message {quote(event.send)} was already sent at {first.place}"
-            raise fault_at(event, f"{cause}. Give each message its own id.")
-        if event.recv:
-            receives.append(event)
-    for event in receives:
-        for message in event.recv:
-            if message not in sends:
-                raise _never_sent(event, message, sends)
-
-    _replay_all(histories.values(), sends)
-
-    nodes = sorted(histories, key=node_order)
-    ordered = [event for node in nodes for event in histories[node]]
-    ordered.sort(key=attrgetter("time"))  # stable, so nodes break ties
-    return ordered
+    table = log.table
+    if (row := table.first_resend()) is not None:
+        message = table.send(row)
+        assert message is not None
+        cause = f"message {quote(message)} was already sent at {log.where(_sender(log, message))}"
+        raise log.fault(row, f"{cause}. Give each message its own id.")
+    if (row := table.first_unmatched()) is not None:
+        raise _never_sent(log, row)
+    if waits := table.replay():
+        raise _cycle(log, waits)
 
 
-def _replay(history: list[Event], sends: dict[Name, Event], sent: list[Name]) -> Iterator[Wait]:
-    # Only the times are used, so any number of nodes can share the id 0.
-    clock = LamportClock(0)
-    for event in history:
-        for message in event.recv:
-            send = sends[message]
-            if not send.time:
-                yield event, message
-            clock.merge(send.time)
-        event.time = clock.tick().time
-        if event.send is not None:
-            sent.append(event.send)
+def _sender(log: Log, message: Name) -> int:
+    row = log.table.sender(message)
+    assert row is not None
+    return row
 
 
-def _replay_all(histories: Iterable[list[Event]], sends: dict[Name, Event]) -> None:
-    sent: list[Name] = []
-    sleeping: dict[Name, list[tuple[Wait, Iterator[Wait]]]] = {}
-    for history in histories:
-        ready = [_replay(history, sends, sent)]
-        while ready:
-            replay = ready.pop()
-            if wait := next(replay, None):
-                sleeping.setdefault(wait[1], []).append((wait, replay))
-            while sent:
-                ready += [woken for _, woken in sleeping.pop(sent.pop(), ())]
-    if sleeping:
-        raise _cycle([wait for sleepers in sleeping.values() for wait, _ in sleepers], sends)
+def as_integer(text: str) -> int | None:
+    """The integer that `str` spells just so."""
+    try:
+        return number if str(number := int(text)) == text else None
+    except ValueError:
+        return None
 
 
-def _never_sent(event: Event, message: Name, sends: dict[Name, Event]) -> TraceError:
+def _never_sent(log: Log, row: int) -> TraceError:
+    message = next(it for it in log.recv(row) if log.table.sender(it) is None)
+    other = as_integer(message) if isinstance(message, str) else str(message)
     hint = "Is a file missing?"
-    for other, send in sends.items():
-        if str(other) == str(message):
-            hint = f"{send.place} sends {quote(other)}, but a string and an integer differ."
-    cause = f"message {quote(message)} is received but never sent. {hint}"
-    return fault_at(event, cause)
+    if other is not None and (send := log.table.sender(other)) is not None:
+        hint = f"{log.where(send)} sends {quote(other)}, but a string and an integer differ."
+    return log.fault(row, f"message {quote(message)} is received but never sent. {hint}")
 
 
-def _cycle(waits: list[Wait], sends: dict[Name, Event]) -> TraceError:
-    # Every sleeper waits for a sleeper. Following them leaves those that only hang on the cycle.
-    by_node = {wait[0].node: wait for wait in waits}
-    event, message = waits[0]
+def _cycle(log: Log, waits: list[tuple[int, Name]]) -> TraceError:
+    # Every waiting node waits for another. Following them leaves those that only hang on the cycle.
+    by_node = {log.node(row): (row, message) for row, message in waits}
+    row, message = waits[0]
     visited = set()
-    while event not in visited:
-        visited.add(event)
-        event, message = by_node[sends[message].node]
-    return fault_at(
-        event,
+    while row not in visited:
+        visited.add(row)
+        row, message = by_node[log.node(_sender(log, message))]
+    return log.fault(
+        row,
         f"causal cycle: this event receives {quote(message)}, whose send at "
-        f"{sends[message].place} depends on this event. Are each node's events in order?",
+        f"{log.where(_sender(log, message))} depends on this event. "
+        "Are each node's events in order?",
     )

@@ -31,7 +31,7 @@ cdef extern from *:
         return list;
     }
 
-    static inline int lc_append(PyObject *list, PyObject *item) {
+    static inline int lc_list_append(PyObject *list, PyObject *item) {
         Py_ssize_t size = PyList_GET_SIZE(list);
         if (LC_UNLIKELY(size == ((PyListObject *)list)->allocated))
             return PyList_Append(list, item);
@@ -66,7 +66,7 @@ cdef extern from *:
     bint lc_hold_collector()
     void lc_resume_collector(bint was_on)
     PyObject *lc_new_list(Py_ssize_t room)
-    int lc_append(PyObject *items, PyObject *item)
+    int lc_list_append(PyObject *items, PyObject *item)
 
 cdef extern from "Python.h":
     # These report failure by their result alone, so that Cython builds no traceback.
@@ -244,7 +244,7 @@ cdef inline PyObject *drain(lc_order *order) noexcept:
     cdef PyObject *pair
     while ready and messages != NULL:
         pair = new_pair()
-        if pair == NULL or lc_append(messages, pair) < 0:
+        if pair == NULL or lc_list_append(messages, pair) < 0:
             Py_XDECREF(pair)
             if list_size(messages) == 0:
                 Py_XDECREF(messages)

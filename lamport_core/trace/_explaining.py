@@ -1,0 +1,37 @@
+"""How two events stand to each other, in words."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from .._backend import LogGraph
+from ._json_line import quote
+from ._log import Log
+
+
+def explain(log: Log, graph: LogGraph, a: int, b: int) -> Iterator[str]:
+    def describe(row: int) -> str:
+        text = log.label(row)
+        return f"  {log.stamp(row)}{f' {quote(text)}' if text else ''} ({log.where(row)})"
+
+    first, second = log.stamp(a), log.stamp(b)
+    if a == b:
+        yield from (f"{first} and {second} are the same event", describe(a))
+    elif chain := graph.chain(a, b) or graph.chain(b, a):
+        yield f"{first} happened {'before' if chain[0] == a else 'after'} {second}"
+        yield describe(chain[0])
+        for earlier, later in pairwise(chain):
+            message = log.send(earlier)
+            if message is not None and log.node(earlier) != log.node(later):
+                yield f"    sends {quote(message)} to"
+            else:
+                yield "    is followed by"
+            yield describe(later)
+    else:
+        reason = "no chain of messages leads from either to the other"
+        yield f"{first} and {second} are concurrent: {reason}"
+        for row, other in (a, b), (b, a):
+            yield describe(row)
+            if (known := graph.latest_known(row, other)) is not None:
+                yield f"    knows node {log.node(other)} only up to {log.stamp(known)}"
+            else:
+                yield f"    knows nothing of node {log.node(other)}"

@@ -1,0 +1,144 @@
+"""Event logs: one JSON object on each line.
+
+This is the whole rule for reading a line, with all of its errors. The native scanner takes the
+plain lines, to the same effect, and leaves the others to this module.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ... import _checks
+from ..._backend import Stamp
+from ..._common.log_lines import RESTAMPED, STAMPED, Name, Record
+from ...errors import DecodeError
+from .._json_line import kind, quote, read_pairs, unique_values, value_range, values_at
+from .._lines import NotAnEvent
+
+FIELD_NAMES = ("lamport", "node", "event", "send", "recv")
+
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,20})(?:\.0+)?")
+_EXACT_FLOATS = 2**53
+
+
+class Fields:
+    """Where a log has each of its fields."""
+
+    def __init__(self, given: Mapping[str, str] | None = None) -> None:
+        if not isinstance(given := {} if given is None else given, Mapping):
+            raise _checks.wrong_type("field", "a mapping from a field's name to its path", given)
+        for name, path in given.items():
+            if name not in FIELD_NAMES:
+                raise ValueError(f"a field's name is one of {', '.join(FIELD_NAMES)}, got {name!r}")
+            if not isinstance(path, str):
+                raise _checks.wrong_type(f"the path of {name}", "str", path)
+            if "" in path.split("."):
+                raise ValueError(f"a path is keys with dots between them, got {path!r}")
+        self.given = dict(given)
+        self.lamport, self.node, self.event, self.send, self.recv = (
+            given.get(name, name) for name in FIELD_NAMES
+        )
+        # StampFilter's own names, which a formatter other than ours leaves beside the stamp.
+        self._send_2, self._recv_2 = f"{self.lamport}_send", f"{self.lamport}_recv"
+        self._unique = self.node, self.send, self.recv, self.lamport, self._send_2, self._recv_2
+        self._are_nested = any("." in path for path in self._unique)
+        scanned = self.node, self.lamport, self.send, self.recv, self._send_2, self._recv_2
+        self.scanned = tuple(map(encode_path, scanned))  # in the order that log_scan.h lists
+        self.before_new_time = f", {json.dumps(self.lamport)}: ".encode()
+
+    def values(self, text: str) -> dict[str, Any]:
+        return unique_values(read_pairs(text), self._unique, are_nested=self._are_nested)
+
+    def record(self, text: str, values: dict[str, Any], stamping: int) -> Record:
+        """The event on a line that has no space around it. Raises NotAnEvent or ValueError."""
+        stamp, time, node = values.get(self.lamport), None, values.get(self.node)
+        in_stamp = None
+        if stamping == STAMPED:
+            if stamp is None:
+                advice = "" if node is None else " `lamport order` adds one."
+                raise NotAnEvent(f"the event has no {quote(self.lamport)} field.{advice}")
+            time, in_stamp = self._time(stamp)
+        elif stamping == RESTAMPED and stamp is not None:
+            with suppress(ValueError):
+                time, in_stamp = self._time(stamp)
+        node_is_in_stamp = node is None and in_stamp is not None
+        if node_is_in_stamp:
+            node = in_stamp
+        elif type(node) is not str and type(node) is not int:
+            raise self._bad_node(values)
+        assert node is not None
+        record = Record(text.encode(), time, node, self._send(values), self._recv(values))
+        if stamping != STAMPED and self.lamport in values:
+            record.stamp_range, record.node_is_in_stamp = self.stamp_range(text), node_is_in_stamp
+        return record
+
+    def stamp_range(self, text: str) -> tuple[int, int]:
+        """The start and size of the time's value, in bytes."""
+        start, end = value_range(text, self.lamport) or (0, 0)
+        return len(text[:start].encode()), len(text[start:end].encode())
+
+    def _time(self, value: Any) -> tuple[int, int | None]:
+        """With the node, if the value is a whole stamp."""
+        if type(value) is int and value >= 0:
+            return value, None
+        if type(value) is float and value.is_integer() and 0 <= value < _EXACT_FLOATS:
+            return int(value), None  # as a dataframe leaves it
+        if type(value) is str:
+            if digits := _WHOLE_NUMBER.fullmatch(value):
+                return int(digits[1]), None  # as a log shipper leaves it
+            with suppress(DecodeError):
+                stamp = Stamp.parse(value)
+                return stamp.time, stamp.node
+        shown = (
+            repr(value[:40]) if type(value) is str else value if type(value) is int else kind(value)
+        )
+        if type(value) is float and value >= _EXACT_FLOATS:
+            shown = f"{value!r}, which is too large for a float to hold every digit"
+        raise ValueError(
+            f'{quote(self.lamport)} must be a time from 0 or a stamp such as "42@7", got {shown}'
+        )
+
+    def _bad_node(self, values: dict[str, Any]) -> ValueError:
+        is_stray = values.get(self.node) is None and values.get(self.lamport) is None
+        error = NotAnEvent if is_stray else ValueError
+        if self.node not in values:
+            return error(f"the event has no {quote(self.node)} field, which says where it happened")
+        return error(_not_a_name(quote(self.node), values[self.node]))
+
+    def _send(self, values: dict[str, Any]) -> Name | None:
+        for path in self.send, self._send_2:
+            if (value := values.get(path)) is not None and value == value:  # NaN is a missing value
+                return _message_id(value, "{}", path)
+        return None
+
+    def _recv(self, values: dict[str, Any]) -> tuple[Name, ...]:
+        for path in self.recv, self._recv_2:
+            if type(value := values.get(path)) is list:
+                return tuple([_message_id(it, "each id in {}", path) for it in value])
+            if value is not None and value == value:
+                return (_message_id(value, "{}, unless it is an array,", path),)
+        return ()
+
+
+def encode_path(path: str) -> bytes:
+    return path.encode("utf-8", "surrogatepass")
+
+
+def field_text(fields: dict[str, Any], path: str) -> str:
+    """A field as text to show or search for. It is empty if the field is absent."""
+    value = fields.get(path) if "." not in path else [None, *values_at(fields.items(), path)][-1]
+    return "" if value is None else value if type(value) is str else json.dumps(value)
+
+
+def _message_id(value: Any, what: str, path: str) -> Name:
+    if type(value) is str or type(value) is int:
+        return value
+    if type(value) is float and value.is_integer() and abs(value) < _EXACT_FLOATS:
+        return int(value)  # a dataframe turns a column of integers that has gaps into floats
+    raise ValueError(_not_a_name(what.format(quote(path)), value))
+
+
+def _not_a_name(what: str, value: object) -> str:
+    return f"{what} must be a string or an integer, got {kind(value)}"

@@ -1,0 +1,64 @@
+/* An index from the text of one field to the rows that have it. */
+#ifndef LC_LOG_LOOKUP_H
+#define LC_LOG_LOOKUP_H
+
+#include "log_table.h"
+
+/* Rows are added from the last in order to the first, so that each text's list is in order. */
+typedef struct {
+    lc_names texts;  /* as string names */
+    uint32_t *first; /* for each text, a row */
+    size_t capacity;
+    uint32_t *next; /* for each row, or LC_NONE */
+    lc_buffer line, scratch;
+} lc_lookup;
+
+static inline bool lc_lookup_add(lc_lookup *lookup, uint32_t row, lc_name text) {
+    size_t known = lookup->texts.count;
+    if (!LC_RESERVE(lookup->first, lookup->capacity, known + 1)) return false;
+    lookup->first[known] = LC_NONE;
+    uint32_t id = lc_names_add(&lookup->texts, text);
+    if (id == LC_NONE) return false;
+    lookup->next[row] = lookup->first[id];
+    lookup->first[id] = row;
+    return true;
+}
+
+/* A string or an integer as a string name, and "" for a field that is absent or null. It has no
+ * text for any other value, which Python must then spell. It is valid until the next call. */
+static inline lc_name lc_field_text(const lc_table *table, uint32_t row, const lc_paths *path,
+                                    lc_buffer *line, lc_buffer *scratch) {
+    lc_json json;
+    line->size = scratch->size = 0;
+    if (!lc_append_line(line, table->text[row], table->text_size[row]) ||
+        !lc_json_read(&json, path, line->at, line->at + line->size))
+        return (lc_name){0};
+    const lc_span *value = lc_given(&json, 0);
+    if (!value) return lc_name_of("\"", 1);
+    if (*value->at == '"') return lc_string_name(*value, json.has_escapes, scratch);
+    if (lc_json_digits(value->at) != value->end || !LC_APPEND_LITERAL(scratch, "\"") ||
+        !lc_append(scratch, value->at, (size_t)(value->end - value->at)))
+        return (lc_name){0};
+    return lc_name_of(scratch->at, scratch->size);
+}
+
+/* Adds rows until `*left` is `stop`, or counts up to one whose text Python must spell. */
+static inline bool lc_lookup_take(lc_lookup *lookup, const lc_table *table, const lc_paths *path,
+                                  size_t *left, size_t stop) {
+    for (; *left > stop; --*left) {
+        uint32_t row = table->order[*left - 1];
+        if (*left > 8) LC_PREFETCH(table->text[table->order[*left - 8]]);
+        lc_name text = lc_field_text(table, row, path, &lookup->line, &lookup->scratch);
+        if (!text.at) break;
+        if (!lc_lookup_add(lookup, row, text)) return false;
+    }
+    return true;
+}
+
+static inline void lc_lookup_free(lc_lookup *it) {
+    free(it->first), free(it->next), free(it->line.at), free(it->scratch.at);
+    lc_names_free(&it->texts);
+    *it = (lc_lookup){0};
+}
+
+#endif
