@@ -48,6 +48,7 @@ lint: $(VENV)/.built $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint src/bindings/*.pyx src/bindings/*.pxi
+	$(BIN)/clang-format --dry-run -Werror src/core/*.h
 	$(BIN)/mypy --strict
 	$(BIN)/stubtest lamport_core._native
 

@@ -27,6 +27,8 @@ __all__ = [
     "Stamp",
     "TotalOrder",
     "VectorLog",
+    "unwrap_cri",
+    "unwrap_docker",
 ]
 
 
@@ -74,6 +76,8 @@ if TYPE_CHECKING or BACKEND == "native":
         Stamp,
         TotalOrder,
         VectorLog,
+        unwrap_cri,
+        unwrap_docker,
     )
 else:
     from .pure import FileClock, HybridClock, HybridStamp, IntClock, LamportClock, Stamp, TotalOrder
@@ -82,4 +86,5 @@ else:
     from .pure.log_merge import LogMerger
     from .pure.log_scan import LogScan
     from .pure.log_table import LogTable
+    from .pure.log_unwrap import unwrap_cri, unwrap_docker
     from .pure.vector_log import VectorLog

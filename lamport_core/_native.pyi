@@ -164,6 +164,9 @@ class TotalOrder(Generic[_Data]):
 
 # The log engine, for lamport_core.trace alone. Its pure twins say what each method does.
 
+def unwrap_docker(block: bytes) -> bytes | None: ...
+def unwrap_cri(block: bytes) -> bytes | None: ...
+
 @final
 class LogScan:
     def __new__(

@@ -80,6 +80,6 @@ class Cutter:
             self._number += len(block.scan)
             yield block
         else:
-            self._number += data.count(b"\n")
+            self._number += len(data) - len(data.replace(b"\n", b""))  # quicker than count
             for piece in self._unwrapper.unwrap(self._source, data, number):
                 yield scan(piece, self._paths)

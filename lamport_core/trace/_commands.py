@@ -9,7 +9,6 @@ from .._backend import LogMerger, LogTable
 from .._common.log_lines import STAMPED
 from . import _loading
 from ._checking import Check, Violations
-from ._following import followed_blocks
 from ._input import Input, Progress, StrPath, check_choice
 from ._lines import one_line
 from ._merging_files import merged_blocks
@@ -116,5 +115,7 @@ def merge_files(
         return reader.notes() + [late] * bool(merger.late)
 
     if follow:
+        from ._following import followed_blocks  # only now, so that other commands start sooner
+
         return Lines(followed_blocks(logs, merger, reader, delay), notes)
     return Lines(merged_blocks(logs, merger, reader), notes)

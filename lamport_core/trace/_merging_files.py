@@ -1,6 +1,5 @@
 """Streams stamped logs into one order, in memory that does not grow with their length."""
 
-import pickle
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
@@ -18,7 +17,7 @@ from ._reader import Reader
 
 MAX_OPEN_FILES = 100  # more are opened again for each read; macOS allows a process 256
 MAX_THREADS = 16
-ALL_CHUNKS_BYTES, LEAST_CHUNK_BYTES = 2**22, 2**14
+ALL_CHUNKS_BYTES, LEAST_CHUNK_BYTES = 2**21, 2**14
 
 
 def release(merger: LogMerger, logs: Input) -> Iterator[bytes]:
@@ -67,6 +66,8 @@ def _split_channels(
     blocks: Iterator[Block], spool: IO[bytes], logs: Input
 ) -> list[Iterator[Block]]:
     """A channel's first line may be the file's last, so all lines wait in a temporary file."""
+    import pickle  # as tempfile
+
     offsets: defaultdict[bytes, list[int]] = defaultdict(list)
     for block in blocks:
         offsets[block.piece.channel].append(spool.tell())

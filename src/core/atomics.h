@@ -29,9 +29,7 @@
 
 typedef volatile __int64 lc_atomic;
 
-static inline uint64_t lc_load(lc_atomic *word) {
-    return (uint64_t)__iso_volatile_load64(word);
-}
+static inline uint64_t lc_load(lc_atomic *word) { return (uint64_t)__iso_volatile_load64(word); }
 
 static inline void lc_store(lc_atomic *word, uint64_t value) {
     __iso_volatile_store64(word, (__int64)value);

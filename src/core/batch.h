@@ -58,13 +58,13 @@ static inline uint64_t lc_swap_bytes(uint64_t value) {
     return (value & 0x00ff00ff00ff00ff) << 8 | (value >> 8 & 0x00ff00ff00ff00ff);
 }
 
-#define LC_WIDEN(type)                                                                \
-    for (size_t i = 0; i < count; i++) {                                              \
-        type item;                                                                    \
-        memcpy(&item, column.first + (ptrdiff_t)i * column.stride, sizeof item);      \
-        if (column.swapped) item = (type)(lc_swap_bytes(item) >> (64 - 8 * sizeof item)); \
-        any_bits |= out[i] = (item ^ sign) - sign;                                    \
-    }                                                                                 \
+#define LC_WIDEN(type)                                                                             \
+    for (size_t i = 0; i < count; i++) {                                                           \
+        type item;                                                                                 \
+        memcpy(&item, column.first + (ptrdiff_t)i * column.stride, sizeof item);                   \
+        if (column.swapped) item = (type)(lc_swap_bytes(item) >> (64 - 8 * sizeof item));          \
+        any_bits |= out[i] = (item ^ sign) - sign;                                                 \
+    }                                                                                              \
     break
 
 /* Widens to 64 bits, in two's complement. False if a time is out of range. */

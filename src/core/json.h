@@ -1,7 +1,8 @@
 /* Validates one JSON object on one line, and finds the values at a few paths. It builds nothing.
  *
  * Whatever it accepts, Python's json module accepts with the same meaning. It may give up on a
- * valid line, such as one with a very long integer; Python then reads that line, and words all errors.
+ * valid line, such as one with a very long integer; Python then reads that line, and words all
+ * errors.
  *
  * The text must have a line feed before `end`. No token can contain one, so only reads of several
  * bytes at once check for the end. A reader returns the end of what it read, or NULL to give up.
@@ -25,6 +26,7 @@
 enum {
     LC_MAX_NESTING = 200,
     LC_MAX_PATHS = 6,
+    LC_KNOWN_KEYS = 32,
     LC_MAX_PLAIN_DIGITS = 600, /* Python's own limit can be set as low as 640 */
     LC_MAX_ESCAPED_KEY = 256
 };
@@ -46,10 +48,25 @@ typedef struct {
     const char *at, *end;
 } lc_span;
 
+/* Of some paths, those that end with a key, and those that go on inside its value. */
+typedef struct {
+    unsigned ending, going_on;
+} lc_key_match;
+
+/* The lines of a log mostly have the same keys in the same order. So the text from the end of one
+ * value to the start of the next is remembered, and two comparisons then stand for reading it. */
+typedef struct {
+    uint64_t words[2], masks[2];
+    size_t size, key_size; /* the size is 0 until there is one */
+    lc_key_match match;
+} lc_known_key;
+
+/* Starts as zeros, and serves one set of paths. */
 typedef struct {
     const lc_paths *paths;
     const char *end;
-    unsigned found; /* a bit for each of `values` */
+    lc_known_key known[LC_KNOWN_KEYS]; /* by their position in the outermost object */
+    unsigned found;                    /* a bit for each of `values` */
     bool has_escapes;
     lc_span values[LC_MAX_PATHS];
 } lc_json;
@@ -125,7 +142,9 @@ static inline int32_t lc_json_hex(const char *at) {
 /* What a backslash and this letter stand for, or 0. */
 static inline char lc_json_escape(char letter) {
     switch (letter) {
-    case '"': case '\\': case '/': return letter;
+    case '"':
+    case '\\':
+    case '/': return letter;
     case 'b': return '\b';
     case 'f': return '\f';
     case 'n': return '\n';
@@ -165,7 +184,8 @@ static inline char *lc_json_unescape(const char *at, const char *end, char *out)
         }
         int32_t code = lc_json_hex(at + 2);
         at += 6;
-        if (code >> 10 == 0x36 && at[0] == '\\' && at[1] == 'u' && lc_json_hex(at + 2) >> 10 == 0x37) {
+        if (code >> 10 == 0x36 && at[0] == '\\' && at[1] == 'u' &&
+            lc_json_hex(at + 2) >> 10 == 0x37) {
             code = 0x10000 + ((code & 0x3ff) << 10 | (lc_json_hex(at + 2) & 0x3ff));
             at += 6;
         }
@@ -225,11 +245,6 @@ static const char *lc_json_array(lc_json *json, const char *at, int depth) {
     }
 }
 
-/* Of the `wanted` paths, those that end with a key, and those that go on inside its value. */
-typedef struct {
-    unsigned ending, going_on;
-} lc_key_match;
-
 static inline lc_key_match lc_json_match(const lc_paths *paths, unsigned wanted, size_t matched,
                                          const char *key, size_t size) {
     lc_key_match match = {0, 0};
@@ -254,45 +269,94 @@ static size_t lc_json_match_escaped(const lc_paths *paths, unsigned wanted, size
     return size;
 }
 
-/* The keys that lead to this object are the first `matched` bytes of each `wanted` path. */
+/* From the brace or comma before a key to the start of its value. The keys that lead to the object
+ * are the first `matched` bytes of each `wanted` path. */
+static inline const char *lc_json_key(lc_json *json, const char *at, unsigned wanted,
+                                      size_t matched, lc_key_match *match, size_t *size) {
+    const lc_paths *paths = json->paths;
+    if (*(at = lc_json_spaces(at + 1)) != '"') return NULL;
+    const char *key = at + 1;
+    at = lc_json_ordinary(key, json->end);
+    *size = (size_t)(at - key), *match = (lc_key_match){0, 0};
+    if (*at++ == '"') {
+        unsigned likely =
+            matched || !wanted ? wanted : wanted & paths->starting_with[(uint8_t)*key];
+        if (likely) *match = lc_json_match(paths, likely, matched, key, *size);
+    } else {
+        if (!(at = lc_json_rest_of_string(json, at - 1))) return NULL;
+        *size = (size_t)(at - 1 - key);
+        if (wanted) *size = lc_json_match_escaped(paths, wanted, matched, key, *size, match);
+        if (*size == SIZE_MAX) return NULL;
+    }
+    return *(at = lc_json_spaces(at)) == ':' ? lc_json_spaces(at + 1) : NULL;
+}
+
+/* A member's value, which is noted for the paths that end there. */
+static inline const char *lc_json_member(lc_json *json, const char *value, int depth,
+                                         lc_key_match match, size_t matched) {
+    const char *at = match.going_on && *value == '{'
+                         ? lc_json_object(json, value, depth + 1, match.going_on, matched)
+                         : lc_json_value(json, value, depth);
+    if (!at || match.ending & json->found) return NULL; /* found twice */
+    json->found |= match.ending;
+    for (; match.ending; match.ending &= match.ending - 1)
+        json->values[lc_lowest_bit(match.ending)] = (lc_span){value, at};
+    return at;
+}
+
 static const char *lc_json_object(lc_json *json, const char *at, int depth, unsigned wanted,
                                   size_t matched) {
-    const lc_paths *paths = json->paths;
     if (depth > LC_MAX_NESTING) return NULL;
-    if (*(at = lc_json_spaces(at + 1)) == '}') return at + 1;
-    for (;; at = lc_json_spaces(at + 1)) {
-        const char *key = at + 1;
-        lc_key_match match = {0, 0};
-        if (*at != '"') return NULL;
-        at = lc_json_ordinary(key, json->end);
-        size_t size = (size_t)(at - key);
-        if (*at++ == '"') {
-            unsigned likely = matched ? wanted : wanted & paths->starting_with[(uint8_t)*key];
-            if (likely) match = lc_json_match(paths, likely, matched, key, size);
-        } else {
-            if (!(at = lc_json_rest_of_string(json, at - 1))) return NULL;
-            size = (size_t)(at - 1 - key);
-            if (wanted) size = lc_json_match_escaped(paths, wanted, matched, key, size, &match);
-            if (size == SIZE_MAX) return NULL;
-        }
-        if (*at != ':' && *(at = lc_json_spaces(at)) != ':') return NULL;
-        const char *value = lc_json_spaces(at + 1);
-        at = match.going_on && *value == '{'
-                 ? lc_json_object(json, value, depth + 1, match.going_on, matched + size + 1)
-                 : lc_json_value(json, value, depth);
-        if (!at || match.ending & json->found) return NULL; /* found twice */
-        json->found |= match.ending;
-        for (; match.ending; match.ending &= match.ending - 1)
-            json->values[lc_lowest_bit(match.ending)] = (lc_span){value, at};
-        if (*at != ',' && *(at = lc_json_spaces(at)) != ',') return *at == '}' ? at + 1 : NULL;
+    if (*lc_json_spaces(at + 1) == '}') return lc_json_spaces(at + 1) + 1;
+    for (;;) {
+        lc_key_match match;
+        size_t size;
+        if (!(at = lc_json_key(json, at, wanted, matched, &match, &size)) ||
+            !(at = lc_json_member(json, at, depth, match, matched + size + 1)))
+            return NULL;
+        if (*(at = lc_json_spaces(at)) != ',') return *at == '}' ? at + 1 : NULL;
     }
 }
 
-/* Reads the object that starts at `at`. No path may be empty or start with a dot. */
+/* The start of the value, if the known key is at `at`. */
+static inline const char *lc_past_known_key(const lc_known_key *known, const char *at,
+                                            const char *end) {
+    uint64_t words[2];
+    if (end - at < 16 || !known->size) return NULL;
+    memcpy(words, at, 16);
+    uint64_t differences = ((words[0] ^ known->words[0]) & known->masks[0]) |
+                           ((words[1] ^ known->words[1]) & known->masks[1]);
+    return differences ? NULL : lc_json_spaces(at + known->size);
+}
+
+static inline void lc_remember_key(lc_known_key *known, const char *at, const char *value,
+                                   const char *end) {
+    static const uint8_t ones[32] = {255, 255, 255, 255, 255, 255, 255, 255,
+                                     255, 255, 255, 255, 255, 255, 255, 255};
+    if (value - at > 16 || end - at < 16) return;
+    known->size = (size_t)(value - at);
+    memcpy(known->words, at, 16), memcpy(known->masks, ones + 16 - known->size, 16);
+}
+
+/* Reads the object that starts at `at`, for paths that are not empty. */
 static inline const char *lc_json_read(lc_json *json, const lc_paths *paths, const char *at,
                                        const char *end) {
     json->paths = paths, json->end = end, json->found = 0, json->has_escapes = false;
-    return *at == '{' ? lc_json_object(json, at, 1, (1u << paths->count) - 1, 0) : NULL;
+    if (*at != '{') return NULL;
+    if (at[1] != '"' && *lc_json_spaces(at + 1) == '}') return lc_json_spaces(at + 1) + 1;
+    for (size_t position = 0;; position++) {
+        lc_known_key *known = &json->known[position % LC_KNOWN_KEYS];
+        const char *value = lc_past_known_key(known, at, end);
+        if (!value) {
+            known->size = 0;
+            value =
+                lc_json_key(json, at, (1u << paths->count) - 1, 0, &known->match, &known->key_size);
+            if (!value) return NULL;
+            lc_remember_key(known, at, value, end);
+        }
+        if (!(at = lc_json_member(json, value, 1, known->match, known->key_size + 1))) return NULL;
+        if (*at != ',' && *(at = lc_json_spaces(at)) != ',') return *at == '}' ? at + 1 : NULL;
+    }
 }
 
 #endif

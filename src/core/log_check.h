@@ -19,7 +19,8 @@ typedef struct {
     uint64_t unmatched; /* receives with no send */
 } lc_check;
 
-static inline bool lc_report(lc_check *check, lc_violation_kind kind, uint32_t row, uint32_t other) {
+static inline bool lc_report(lc_check *check, lc_violation_kind kind, uint32_t row,
+                             uint32_t other) {
     if (!LC_RESERVE(check->found, check->capacity, check->count + 1)) return false;
     check->found[check->count++] = (lc_violation){kind, row, other};
     return true;
@@ -51,7 +52,8 @@ static inline bool lc_check_window(const lc_table *table, const uint32_t *as_rea
 static inline bool lc_check_repeats(const lc_table *table, bool *is_repeat, lc_check *check) {
     for (size_t i = 1, first = 0; i < table->count; i++) {
         uint32_t row = table->history[i], other = table->history[first];
-        is_repeat[row] = table->time[row] == table->time[other] && table->node[row] == table->node[other];
+        is_repeat[row] =
+            table->time[row] == table->time[other] && table->node[row] == table->node[other];
         if (!is_repeat[row]) first = i;
         else if (!lc_report(check, LC_REPEATED, row, other)) return false;
     }
@@ -73,15 +75,18 @@ static inline bool lc_check_messages(const lc_table *table, lc_check *check) {
     return true;
 }
 
-/* Sorts a grouped table by its own times, histories too, and finds its violations in no set order. */
+/* Sorts a grouped table by its own times, histories too, and finds its violations in no set order.
+ */
 static inline bool lc_sort_and_check(lc_table *table, uint64_t window, lc_check *check) {
     uint32_t *as_read = table->history, *by_time = lc_zeros(table->count, sizeof *by_time);
     bool *is_repeat = lc_zeros(table->count, sizeof *is_repeat);
     bool done = by_time && is_repeat && lc_sort_by_time(table);
     if (done) table->history = by_time;
     else as_read = by_time;
-    done = done && lc_list_histories(table, table->order) && lc_check_repeats(table, is_repeat, check) &&
-           lc_check_window(table, as_read, is_repeat, window, check) && lc_check_messages(table, check);
+    done = done && lc_list_histories(table, table->order) &&
+           lc_check_repeats(table, is_repeat, check) &&
+           lc_check_window(table, as_read, is_repeat, window, check) &&
+           lc_check_messages(table, check);
     free(as_read), free(is_repeat);
     return done;
 }

@@ -45,10 +45,12 @@ static inline bool lc_is_reached(const lc_table *table, const lc_arrival *arriva
     return arrival->is_reached && table->number[row] >= table->number[arrival->first];
 }
 
-static inline void lc_spread(const lc_table *table, uint32_t start, size_t end, lc_arrival *arrivals) {
+static inline void lc_spread(const lc_table *table, uint32_t start, size_t end,
+                             lc_arrival *arrivals) {
     size_t unreached = table->nodes.count - 1;
     arrivals[table->node[start]] = (lc_arrival){true, start, start};
-    for (size_t position = lc_rows_until(table, table->time[start]); position < end && unreached; position++) {
+    for (size_t position = lc_rows_until(table, table->time[start]); position < end && unreached;
+         position++) {
         uint32_t row = table->order[position];
         lc_arrival *arrival = &arrivals[table->node[row]];
         LC_EACH_RECEIVE(table, row, at) {
@@ -63,8 +65,10 @@ static inline size_t lc_future(const lc_table *table, uint32_t row, lc_arrival *
                                uint32_t *future) {
     size_t count = 0;
     lc_spread(table, row, table->count, arrivals);
-    for (size_t position = lc_rows_until(table, table->time[row]); position < table->count; position++)
-        if (lc_is_reached(table, arrivals, table->order[position])) future[count++] = table->order[position];
+    for (size_t position = lc_rows_until(table, table->time[row]); position < table->count;
+         position++)
+        if (lc_is_reached(table, arrivals, table->order[position]))
+            future[count++] = table->order[position];
     return count;
 }
 
@@ -84,7 +88,8 @@ static inline size_t lc_chain(const lc_table *table, uint32_t a, uint32_t b, lc_
 
 /* The send and the receive of each message that has either from time `first` to time `last`.
  * `pairs` has room for two rows for every receive. */
-static inline size_t lc_messages(const lc_table *table, uint64_t first, uint64_t last, uint32_t *pairs) {
+static inline size_t lc_messages(const lc_table *table, uint64_t first, uint64_t last,
+                                 uint32_t *pairs) {
     size_t count = 0;
     for (size_t position = 0; position < table->count; position++) {
         uint32_t row = table->order[position];
@@ -92,7 +97,8 @@ static inline size_t lc_messages(const lc_table *table, uint64_t first, uint64_t
         LC_EACH_RECEIVE(table, row, at) {
             uint32_t send = lc_sender_at(table, at);
             if (send == LC_NONE) continue;
-            if (table->time[row] <= last || (table->time[send] >= first && table->time[send] <= last))
+            if (table->time[row] <= last ||
+                (table->time[send] >= first && table->time[send] <= last))
                 pairs[count++] = send, pairs[count++] = row;
         }
     }

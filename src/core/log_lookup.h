@@ -11,6 +11,7 @@ typedef struct {
     size_t capacity;
     uint32_t *next; /* for each row, or LC_NONE */
     lc_buffer line, scratch;
+    lc_json json;
 } lc_lookup;
 
 static inline bool lc_lookup_add(lc_lookup *lookup, uint32_t row, lc_name text) {
@@ -26,16 +27,17 @@ static inline bool lc_lookup_add(lc_lookup *lookup, uint32_t row, lc_name text) 
 
 /* A string or an integer as a string name, and "" for a field that is absent or null. It has no
  * text for any other value, which Python must then spell. It is valid until the next call. */
-static inline lc_name lc_field_text(const lc_table *table, uint32_t row, const lc_paths *path,
-                                    lc_buffer *line, lc_buffer *scratch) {
-    lc_json json;
+static inline lc_name lc_field_text(lc_lookup *lookup, const lc_table *table, uint32_t row,
+                                    const lc_paths *path) {
+    lc_buffer *line = &lookup->line, *scratch = &lookup->scratch;
+    lc_json *json = &lookup->json;
     line->size = scratch->size = 0;
     if (!lc_append_line(line, table->text[row], table->text_size[row]) ||
-        !lc_json_read(&json, path, line->at, line->at + line->size))
+        !lc_json_read(json, path, line->at, line->at + line->size))
         return (lc_name){0};
-    const lc_span *value = lc_given(&json, 0);
+    const lc_span *value = lc_given(json, 0);
     if (!value) return lc_name_of("\"", 1);
-    if (*value->at == '"') return lc_string_name(*value, json.has_escapes, scratch);
+    if (*value->at == '"') return lc_string_name(*value, json->has_escapes, scratch);
     if (lc_json_digits(value->at) != value->end || !LC_APPEND_LITERAL(scratch, "\"") ||
         !lc_append(scratch, value->at, (size_t)(value->end - value->at)))
         return (lc_name){0};
@@ -48,7 +50,7 @@ static inline bool lc_lookup_take(lc_lookup *lookup, const lc_table *table, cons
     for (; *left > stop; --*left) {
         uint32_t row = table->order[*left - 1];
         if (*left > 8) LC_PREFETCH(table->text[table->order[*left - 8]]);
-        lc_name text = lc_field_text(table, row, path, &lookup->line, &lookup->scratch);
+        lc_name text = lc_field_text(lookup, table, row, path);
         if (!text.at) break;
         if (!lc_lookup_add(lookup, row, text)) return false;
     }

@@ -35,7 +35,8 @@ typedef struct {
 
 typedef struct {
     lc_chunk *chunk;
-    lc_entries rising, fallen; /* the window: a queue of the lines that came in order, a heap of others */
+    lc_entries rising,
+        fallen; /* the window: a queue of the lines that came in order, a heap of others */
     lc_entries settled;
     lc_entry *last_settled;
     lc_entry *last_read; /* until it is written, so that strays can join it */
@@ -73,7 +74,9 @@ static inline void lc_entry_free(lc_entry *entry) {
 static inline int lc_compare_stamps(const lc_entry *a, const lc_entry *b) {
     if (a->time != b->time) return a->time < b->time ? -1 : 1;
     if (a->digits_size != b->digits_size) return a->digits_size < b->digits_size ? -1 : 1;
-    int by_digits = a->digits_size ? memcmp(a->bytes + a->node_size, b->bytes + b->node_size, a->digits_size) : 0;
+    int by_digits = a->digits_size
+                        ? memcmp(a->bytes + a->node_size, b->bytes + b->node_size, a->digits_size)
+                        : 0;
     return by_digits ? by_digits : lc_compare_names(a->bytes, a->node_size, b->bytes, b->node_size);
 }
 
@@ -114,7 +117,8 @@ static inline void lc_entries_replace(lc_entries *heap, lc_entry *entry) {
 }
 
 static inline bool lc_merger_add_stream(lc_merger *merger) {
-    if (!LC_RESERVE(merger->streams, merger->stream_capacity, merger->stream_count + 1)) return false;
+    if (!LC_RESERVE(merger->streams, merger->stream_capacity, merger->stream_count + 1))
+        return false;
     merger->streams[merger->stream_count++] = (lc_stream){0};
     return true;
 }
@@ -133,7 +137,8 @@ static inline size_t lc_waiting(const lc_stream *stream) {
 static inline bool lc_settle_one(lc_merger *merger, lc_stream *stream) {
     if (!lc_make_room(&stream->settled) || !lc_make_room(&merger->heads)) return false;
     lc_entry *entry = lc_lowest_waiting(stream);
-    if (stream->fallen.end && entry == stream->fallen.at[0]) lc_entries_replace(&stream->fallen, NULL);
+    if (stream->fallen.end && entry == stream->fallen.at[0])
+        lc_entries_replace(&stream->fallen, NULL);
     else stream->rising.start++;
     if (!lc_size(&stream->settled)) lc_entries_push(&merger->heads, entry);
     stream->settled.at[stream->settled.end++] = entry;
@@ -174,7 +179,8 @@ static inline lc_merge_status lc_merger_add(lc_merger *merger, uint32_t id, cons
     lc_entries *rising = &stream->rising;
     if (!lc_make_room(rising) || !lc_make_room(&stream->fallen) || !lc_make_room(&merger->heads))
         return LC_MERGE_NO_MEMORY;
-    lc_entry *entry = lc_new_entry(stream, (size_t)line->node.size + long_time.size + line->text_size + 1);
+    lc_entry *entry =
+        lc_new_entry(stream, (size_t)line->node.size + long_time.size + line->text_size + 1);
     if (!entry) return LC_MERGE_NO_MEMORY;
     entry->strays = NULL, entry->time = line->time, entry->place = place;
     entry->arrival = merger->events, entry->stream = id, entry->text_size = line->text_size + 1;
@@ -196,12 +202,15 @@ static inline lc_merge_status lc_merger_add(lc_merger *merger, uint32_t id, cons
     stream->last_read = entry;
     merger->events++;
     if (line->time > merger->highest_time) merger->highest_time = line->time;
-    if (lc_waiting(stream) > merger->window && !lc_settle_one(merger, stream)) return LC_MERGE_NO_MEMORY;
+    if (lc_waiting(stream) > merger->window && !lc_settle_one(merger, stream))
+        return LC_MERGE_NO_MEMORY;
     return LC_MERGE_ADDED;
 }
 
-/* If its event is already written then nothing has been since, for this stream had no settled line. */
-static inline bool lc_merger_add_stray(lc_merger *merger, uint32_t id, const char *text, size_t size) {
+/* If its event is already written then nothing has been since, for this stream had no settled line.
+ */
+static inline bool lc_merger_add_stray(lc_merger *merger, uint32_t id, const char *text,
+                                       size_t size) {
     lc_entry *event = merger->streams[id].last_read;
     if (event && !event->strays && !(event->strays = calloc(1, sizeof(lc_buffer)))) return false;
     return lc_append_line(event ? event->strays : &merger->out, text, size);
@@ -216,7 +225,8 @@ static inline bool lc_merger_take(lc_merger *merger, const lc_log_scan *scan, si
         if (action == LC_LEAVE) break;
         if (action == LC_TAKE_EVENT) {
             uint64_t place = lc_place(reading->source, lc_line_number(scan, *index));
-            lc_merge_status status = lc_merger_add(merger, reading->stream, line, (lc_name){0}, place);
+            lc_merge_status status =
+                lc_merger_add(merger, reading->stream, line, (lc_name){0}, place);
             if (status != LC_MERGE_ADDED) return status == LC_MERGE_TOO_LATE;
         } else if (action == LC_KEEP_STRAY || action == LC_KEEP_BLANK) {
             if (!lc_merger_add_stray(merger, reading->stream, line->at, line->size)) return false;
@@ -241,12 +251,12 @@ static inline bool lc_lets_pass(const lc_stream *stream, uint64_t *limit) {
 static inline bool lc_write_entry(lc_merger *merger, lc_entry *entry) {
     const char *text = entry->bytes + entry->node_size + entry->digits_size;
     if (!lc_append(&merger->out, text, entry->text_size)) return false;
-    if (entry->strays && !lc_append(&merger->out, entry->strays->at, entry->strays->size)) return false;
+    if (entry->strays && !lc_append(&merger->out, entry->strays->at, entry->strays->size))
+        return false;
     if (merger->allows_late && merger->highest_written &&
         lc_compare_stamps(entry, merger->highest_written) < 0)
         merger->late++;
-    else
-        lc_keep_entry(&merger->highest_written, entry);
+    else lc_keep_entry(&merger->highest_written, entry);
     return true;
 }
 
@@ -265,7 +275,8 @@ static inline bool lc_merger_release(lc_merger *merger, size_t enough) {
         if (!lc_write_entry(merger, entry)) return false;
         lc_stream *stream = &merger->streams[entry->stream];
         lc_entries *settled = &stream->settled;
-        if (lc_size(settled) && settled->at[settled->start] == entry && ++settled->start < settled->end)
+        if (lc_size(settled) && settled->at[settled->start] == entry &&
+            ++settled->start < settled->end)
             next = settled->at[settled->start];
         lc_entries_replace(&merger->heads, next);
         if (stream->last_read == entry) stream->last_read = NULL;

@@ -125,7 +125,7 @@ typedef struct {
 
 typedef struct {
     lc_replayed_node *nodes;
-    uint32_t *last_sleeper; /* for each message, a node plus one */
+    uint32_t *last_sleeper;    /* for each message, a node plus one */
     uint32_t *ready, *awaited; /* nodes that can run; messages just sent that have sleepers */
     size_t ready_count, awaited_count;
     uint64_t sleeps;
@@ -157,13 +157,15 @@ static inline void lc_run_node(lc_table *table, lc_replay *replay, uint32_t id) 
 static inline void lc_wake_sleepers(lc_replay *replay) {
     while (replay->awaited_count) {
         uint32_t last = replay->last_sleeper[replay->awaited[--replay->awaited_count]];
-        for (uint32_t it = last; it; it = replay->nodes[it - 1].earlier_sleeper) replay->ready_count++;
+        for (uint32_t it = last; it; it = replay->nodes[it - 1].earlier_sleeper)
+            replay->ready_count++;
         uint32_t *ready = replay->ready + replay->ready_count;
         for (uint32_t it = last; it; it = replay->nodes[it - 1].earlier_sleeper) *--ready = it - 1;
     }
 }
 
-/* Needs each received message to be sent exactly once. In a causal cycle, some nodes stay asleep. */
+/* Needs each received message to be sent exactly once. In a causal cycle, some nodes stay asleep.
+ */
 static inline bool lc_replay_all(lc_table *table, lc_replay *replay) {
     size_t nodes = table->nodes.count;
     replay->nodes = lc_zeros(nodes, sizeof *replay->nodes);
@@ -184,7 +186,8 @@ static inline bool lc_replay_all(lc_table *table, lc_replay *replay) {
 }
 
 static inline void lc_replay_free(lc_replay *replay) {
-    free((void *)replay->nodes), free(replay->last_sleeper), free(replay->ready), free(replay->awaited);
+    free((void *)replay->nodes), free(replay->last_sleeper), free(replay->ready),
+        free(replay->awaited);
     *replay = (lc_replay){0};
 }
 

@@ -31,7 +31,8 @@ static inline bool lc_choose_columns(const lc_table *table, lc_reach *reach) {
         keys[node] = (uint64_t)~lc_history_size(table, node) << 32 | (uint32_t)(node * 0x9e3779b9u);
     uint32_t *busiest = lc_sort_indexes(NULL, nodes, keys);
     bool done = busiest != NULL;
-    for (uint32_t i = 0; done && i < nodes; i++) reach->column[busiest[i]] = i < reach->width ? i : LC_NONE;
+    for (uint32_t i = 0; done && i < nodes; i++)
+        reach->column[busiest[i]] = i < reach->width ? i : LC_NONE;
     free(keys), free(busiest);
     return done;
 }
@@ -41,7 +42,8 @@ static inline void lc_fill_vectors(const lc_table *table, lc_reach *reach) {
     uint32_t used = 0; /* the first vector is all zeros */
     for (size_t position = 0; position < table->count; position++) {
         uint32_t row = table->order[position], number = table->number[row];
-        uint32_t before = number > 1 ? reach->vector[lc_history(table, table->node[row])[number - 2]] : 0;
+        uint32_t before =
+            number > 1 ? reach->vector[lc_history(table, table->node[row])[number - 2]] : 0;
         reach->vector[row] = lc_receives_any(table, row) ? ++used : before;
         if (reach->vector[row] == before) continue;
         uint32_t *mine = memcpy(reach->vectors + used * width, reach->vectors + before * width,
@@ -52,7 +54,8 @@ static inline void lc_fill_vectors(const lc_table *table, lc_reach *reach) {
             const uint32_t *theirs = reach->vectors + reach->vector[send] * width;
             for (size_t i = 0; i < width; i++) mine[i] = theirs[i] > mine[i] ? theirs[i] : mine[i];
             uint32_t column = reach->column[table->node[send]];
-            if (column != LC_NONE && table->number[send] > mine[column]) mine[column] = table->number[send];
+            if (column != LC_NONE && table->number[send] > mine[column])
+                mine[column] = table->number[send];
         }
     }
 }
@@ -66,7 +69,8 @@ static inline bool lc_prepare_search(const lc_table *table, lc_reach *reach) {
     if (!ends || !reach->receivers || !reach->pending || !reach->searched_from || !reach->touched)
         return false;
     for (size_t at = 0; at < table->receive_count; at++) ends[table->receives[at] + 1]++;
-    for (size_t message = 0; message < table->messages.count; message++) ends[message + 1] += ends[message];
+    for (size_t message = 0; message < table->messages.count; message++)
+        ends[message + 1] += ends[message];
     for (size_t position = 0; position < table->count; position++) {
         uint32_t row = table->order[position];
         LC_EACH_RECEIVE(table, row, at) reach->receivers[ends[table->receives[at]]++] = row;
@@ -104,12 +108,15 @@ static inline bool lc_leads_to(const lc_table *table, lc_reach *reach, uint32_t 
             uint32_t *from = &reach->searched_from[node];
             if (!*from) reach->touched[touched++] = node, *from = lc_history_size(table, node) + 1;
             const uint32_t *row = lc_history(table, node) + number - 1;
-            for (uint32_t at = number; at < *from && table->time[*row] < table->time[b]; at++, row++) {
+            for (uint32_t at = number; at < *from && table->time[*row] < table->time[b];
+                 at++, row++) {
                 uint32_t message = table->send[*row];
                 if (message == LC_NONE) continue;
-                const uint32_t *it = reach->receivers + (message ? reach->receivers_end[message - 1] : 0);
+                const uint32_t *it =
+                    reach->receivers + (message ? reach->receivers_end[message - 1] : 0);
                 const uint32_t *end = reach->receivers + reach->receivers_end[message];
-                for (; it < end && table->time[*it] <= table->time[b]; it++) reach->pending[pending++] = *it;
+                for (; it < end && table->time[*it] <= table->time[b]; it++)
+                    reach->pending[pending++] = *it;
             }
             if (number < *from) *from = number;
         }

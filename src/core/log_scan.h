@@ -129,7 +129,8 @@ static inline const lc_span *lc_given_id(const lc_json *json, unsigned path, uns
 
 static inline bool lc_scan_fields(lc_log_scan *scan, lc_json *json, lc_line *line) {
     const lc_span *value;
-    if ((value = lc_given(json, LC_PATH_NODE)) && !lc_scan_name(scan, json, *value, false, &line->node))
+    if ((value = lc_given(json, LC_PATH_NODE)) &&
+        !lc_scan_name(scan, json, *value, false, &line->node))
         return false;
     if (json->found >> LC_PATH_TIME & 1) {
         value = &json->values[LC_PATH_TIME];
@@ -151,7 +152,7 @@ static inline bool lc_scan_fields(lc_log_scan *scan, lc_json *json, lc_line *lin
 /* The block is below 4 GiB, ends with a line feed, and must outlive the scan. */
 static inline bool lc_log_scan_block(lc_log_scan *scan, const lc_paths *paths, const char *at,
                                      size_t size) {
-    lc_json json;
+    lc_json json = {0};
     if (!LC_RESERVE(scan->lines, scan->capacity, size / 128)) return false;
     for (const char *end = at + size; at < end;) {
         if (!LC_RESERVE(scan->lines, scan->capacity, scan->count + 1)) return false;
@@ -190,7 +191,14 @@ typedef struct {
     lc_stray_policy strays;
 } lc_reading;
 
-typedef enum { LC_LEAVE, LC_IGNORE, LC_TAKE_EVENT, LC_COUNT_STRAY, LC_KEEP_STRAY, LC_KEEP_BLANK } lc_action;
+typedef enum {
+    LC_LEAVE,
+    LC_IGNORE,
+    LC_TAKE_EVENT,
+    LC_COUNT_STRAY,
+    LC_KEEP_STRAY,
+    LC_KEEP_BLANK
+} lc_action;
 
 static inline lc_action lc_action_for(const lc_line *line, const lc_reading *reading) {
     if (line->kind == LC_LINE_OBJECT) {

@@ -1,7 +1,8 @@
 /* The events of a log as columns. An event is a *row*, counted in the order of reading.
  *
  * Nodes and messages are ids from a table of names. The text of each line is kept as it was, and is
- * written out again with at most its time changed. log_order.h fills in the columns that need every row.
+ * written out again with at most its time changed. log_order.h fills in the columns that need every
+ * row.
  */
 #ifndef LC_LOG_TABLE_H
 #define LC_LOG_TABLE_H
@@ -56,7 +57,7 @@ static inline uint32_t lc_first_receive(const lc_table *table, uint32_t row) {
 }
 
 /* Runs the next statement with `at` on each message that a row receives. */
-#define LC_EACH_RECEIVE(table, row, at) \
+#define LC_EACH_RECEIVE(table, row, at)                                                            \
     for (size_t at = lc_first_receive(table, row); at < (table)->receives_end[row]; at++)
 
 static inline bool lc_receives_any(const lc_table *table, uint32_t row) {
@@ -178,7 +179,8 @@ static inline size_t lc_first_stray(const lc_table *table, uint32_t row) {
 static inline bool lc_write_strays(const lc_table *table, uint32_t row, lc_buffer *out) {
     if (!(table->flags[row] & LC_HAS_STRAYS)) return true;
     const lc_stray *end = table->strays + table->stray_count;
-    for (const lc_stray *it = table->strays + lc_first_stray(table, row); it < end && it->row == row; it++)
+    for (const lc_stray *it = table->strays + lc_first_stray(table, row);
+         it < end && it->row == row; it++)
         if (!lc_append_line(out, it->text, it->size)) return false;
     return true;
 }
@@ -201,7 +203,8 @@ static inline bool lc_write_stamped(const lc_table *table, uint32_t row, lc_span
     if (!(flags & LC_HAS_STAMP_FIELD)) at = lc_put(at, opening.at, opening_size);
     if (flags & LC_NODE_IS_IN_STAMP) *at++ = '"';
     const char *first_digit = lc_digits_before(digits_end, table->time[row]);
-    memcpy(at, first_digit, 24); /* a fixed size needs no call, and what follows overwrites the rest */
+    memcpy(at, first_digit,
+           24); /* a fixed size needs no call, and what follows overwrites the rest */
     at += digits_end - first_digit;
     if (flags & LC_NODE_IS_IN_STAMP) {
         lc_name node = lc_names_get(&table->nodes, table->node[row]);
@@ -220,6 +223,7 @@ static inline bool lc_write_stamped(const lc_table *table, uint32_t row, lc_span
  * keep the times that they have. */
 static inline bool lc_table_write(const lc_table *table, size_t *position, lc_span opening,
                                   size_t enough, lc_buffer *out) {
+    if (!LC_RESERVE(out->at, out->capacity, enough)) return false;
     for (; *position < table->count && out->size < enough; ++*position) {
         uint32_t row = table->order[*position];
         if (*position + 8 < table->count) {
@@ -235,10 +239,26 @@ static inline bool lc_table_write(const lc_table *table, size_t *position, lc_sp
 }
 
 static inline void lc_table_free(lc_table *t) {
-    void *arrays[] = {(void *)t->text, t->text_size, t->place, t->time, t->node, t->send,
-                      t->receives_end, t->flags, t->stamp, t->receives, t->sender, t->strays,
-                      t->leading_strays.at, t->last_row, t->by_rank, t->rank, t->history,
-                      t->history_start, t->order, t->number};
+    void *arrays[] = {(void *)t->text,
+                      t->text_size,
+                      t->place,
+                      t->time,
+                      t->node,
+                      t->send,
+                      t->receives_end,
+                      t->flags,
+                      t->stamp,
+                      t->receives,
+                      t->sender,
+                      t->strays,
+                      t->leading_strays.at,
+                      t->last_row,
+                      t->by_rank,
+                      t->rank,
+                      t->history,
+                      t->history_start,
+                      t->order,
+                      t->number};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
     lc_names_free(&t->nodes), lc_names_free(&t->messages), lc_arena_free(&t->texts);
     *t = (lc_table){0};

@@ -20,21 +20,9 @@
 #define LC_PREFETCH(address) ((void)0)
 #endif
 
-/* Faulting in small pages costs more than filling them, so a large block asks for large ones. */
-static inline void *lc_prefer_huge_pages(void *block, size_t size) {
-#ifdef MADV_HUGEPAGE
-    if (block && size >= (size_t)4 << 20) {
-        uintptr_t before = (uintptr_t)block % 4096;
-        madvise((void *)((uintptr_t)block - before), size + before, MADV_HUGEPAGE);
-    }
-#endif
-    (void)size;
-    return block;
-}
-
 /* An array of zeros. Even an empty one is not NULL. */
 static inline void *lc_zeros(size_t count, size_t item_size) {
-    return lc_prefer_huge_pages(calloc(count + 1, item_size), count * item_size);
+    return calloc(count + 1, item_size);
 }
 
 /* `array` is the address of a pointer of any type. */
@@ -55,7 +43,7 @@ static inline bool lc_grow(void *array, size_t *capacity, size_t needed, size_t 
 }
 
 #define LC_RESIZE(array, count) lc_resize(&(array), count, sizeof *(array))
-#define LC_RESERVE(array, capacity, needed) \
+#define LC_RESERVE(array, capacity, needed)                                                        \
     ((needed) <= (capacity) || lc_grow(&(array), &(capacity), needed, sizeof *(array)))
 
 typedef struct {
@@ -93,16 +81,30 @@ typedef struct {
 
 enum { LC_FIRST_SLAB_SIZE = 1 << 12, LC_LARGEST_SLAB_SIZE = 1 << 25 };
 
+/* Asking for the next pages all at once costs a third less than faulting in each. Huge pages would
+ * cost less again, except on a virtual machine that hands free memory back, where they cost more.
+ */
+static inline void lc_prepare_pages(lc_slab *slab, size_t size) {
+#ifdef MADV_POPULATE_WRITE
+    uintptr_t step = 1 << 18, at = (uintptr_t)(slab->bytes + slab->used),
+              next = (at | (step - 1)) + 1;
+    if (at + size >= next && next + step <= (uintptr_t)(slab->bytes + slab->size))
+        madvise((void *)next, step, MADV_POPULATE_WRITE);
+#endif
+    (void)slab, (void)size;
+}
+
 static inline const char *lc_arena_copy(lc_arena *arena, const char *bytes, size_t size) {
     lc_slab *slab = arena->latest;
     if (!slab || slab->size - slab->used < size) {
         size_t room = slab ? 2 * slab->size : LC_FIRST_SLAB_SIZE;
         if (room > LC_LARGEST_SLAB_SIZE) room = LC_LARGEST_SLAB_SIZE;
         if (room < size) room = size;
-        if (!(slab = lc_prefer_huge_pages(malloc(sizeof *slab + room), room))) return NULL;
+        if (!(slab = malloc(sizeof *slab + room))) return NULL;
         slab->earlier = arena->latest, slab->used = 0, slab->size = room;
         arena->latest = slab;
     }
+    lc_prepare_pages(slab, size);
     char *copy = memcpy(slab->bytes + slab->used, bytes, size);
     slab->used += size;
     return copy;

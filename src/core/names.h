@@ -71,6 +71,13 @@ static inline lc_name lc_names_get(const lc_names *names, uint32_t id) {
     return (lc_name){names->bytes.at + start, (uint32_t)(names->ends[id] - start), 0};
 }
 
+/* For the usual sizes of a name, two comparisons that overlap are quicker than a call. */
+static inline bool lc_same_bytes(const char *a, const char *b, size_t size) {
+    if (size < 4 || size > 16) return !memcmp(a, b, size);
+    if (size < 8) return !memcmp(a, b, 4) & !memcmp(a + size - 4, b + size - 4, 4);
+    return !memcmp(a, b, 8) & !memcmp(a + size - 8, b + size - 8, 8);
+}
+
 /* The slot that has this name, or the free one where it belongs. */
 static inline lc_name_slot *lc_names_slot(const lc_names *names, lc_name name) {
     for (size_t at = name.hash;; at++) {
@@ -78,7 +85,7 @@ static inline lc_name_slot *lc_names_slot(const lc_names *names, lc_name name) {
         if (!slot->number) return slot;
         if (slot->hash != name.hash) continue;
         lc_name known = lc_names_get(names, slot->number - 1);
-        if (known.size == name.size && !memcmp(known.at, name.at, name.size)) return slot;
+        if (known.size == name.size && lc_same_bytes(known.at, name.at, name.size)) return slot;
     }
 }
 

@@ -8,7 +8,8 @@
  *
  * A digit has about as many values as there are keys. Lamport times from a replay are never above
  * the number of events, so they take one pass. */
-static inline uint32_t *lc_sort_indexes(const uint32_t *indexes, size_t count, const uint64_t *keys) {
+static inline uint32_t *lc_sort_indexes(const uint32_t *indexes, size_t count,
+                                        const uint64_t *keys) {
     uint64_t lowest = UINT64_MAX, highest = 0;
     for (size_t i = 0; i < count; i++) {
         if (keys[i] < lowest) lowest = keys[i];
@@ -21,7 +22,8 @@ static inline uint32_t *lc_sort_indexes(const uint32_t *indexes, size_t count, c
     size_t mask = ((size_t)1 << width) - 1;
     uint32_t *sorted = NULL;
     for (unsigned shift = 0; shift < bits; shift += width) {
-        uint32_t *starts = lc_zeros(mask + 2, sizeof *starts), *next = lc_zeros(count, sizeof *next);
+        uint32_t *starts = lc_zeros(mask + 2, sizeof *starts),
+                 *next = lc_zeros(count, sizeof *next);
         if (starts && next) {
             for (size_t i = 0; i < count; i++) starts[((keys[i] - lowest) >> shift & mask) + 1]++;
             for (size_t digit = 0; digit < mask; digit++) starts[digit + 1] += starts[digit];

@@ -72,7 +72,8 @@ lc_scan_avx2(const char *times, uint64_t *out, size_t count, uint64_t start) {
     }
     if (!_mm256_testc_si256(time_bits, any_bits)) return UINT64_MAX;
     uint64_t lanes[4];
-    _mm256_storeu_si256((__m256i *)lanes, _mm256_and_si256(_mm256_castpd_si256(highest), time_bits));
+    _mm256_storeu_si256((__m256i *)lanes,
+                        _mm256_and_si256(_mm256_castpd_si256(highest), time_bits));
     return lc_max(lc_max(lc_max(lanes[0], lanes[1]), lc_max(lanes[2], lanes[3])),
                   lc_scan_rest(times, out, i, count, start));
 }

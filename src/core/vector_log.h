@@ -13,7 +13,7 @@ typedef struct {
 } lc_count;
 
 typedef struct {
-    const char *opening; /* of its line of JSON: all that comes before the clock */
+    const char *opening;   /* of its line of JSON: all that comes before the clock */
     uint64_t place, total; /* the sum of its clock's counts */
     size_t clock_start, senders_start;
     uint32_t opening_size, clock_size, sender_count;
@@ -32,6 +32,7 @@ typedef struct {
     uint32_t *by_host; /* the entries, host after host as the hosts first have one */
     lc_arena openings;
     lc_buffer scratch;
+    lc_json json;
     uint64_t *seen_in, clocks_read; /* for each host, the last clock that had it */
     size_t seen_capacity;
 } lc_vector_log;
@@ -48,7 +49,8 @@ static inline uint32_t lc_vector_find(const lc_vector_log *log, lc_count own) {
 }
 
 /* Sets the count at `index` in the next entry's clock. */
-static inline bool lc_vector_count(lc_vector_log *log, size_t index, uint32_t host, uint32_t count) {
+static inline bool lc_vector_count(lc_vector_log *log, size_t index, uint32_t host,
+                                   uint32_t count) {
     if (!LC_RESERVE(log->counts, log->counts_capacity, log->counts_size + index + 1)) return false;
     log->counts[log->counts_size + index] = (lc_count){host, count};
     return true;
@@ -56,14 +58,16 @@ static inline bool lc_vector_count(lc_vector_log *log, size_t index, uint32_t ho
 
 /* Reads the next entry's clock, which a line feed follows, and returns its size. 0 is giving up. */
 static inline size_t lc_vector_read_clock(lc_vector_log *log, const char *at, const char *end) {
-    lc_json json = {.end = end};
+    lc_json *json = &log->json;
     size_t size = 0;
+    json->end = end, json->has_escapes = false;
     log->clocks_read++;
     for (char separator = '{'; *at == separator; separator = ',') {
         const char *key = lc_json_spaces(at + 1);
         uint64_t count;
-        if (*key != '"' || !(at = lc_json_string(&json, key))) return 0;
-        uint32_t host = lc_vector_host(log, lc_string_name((lc_span){key, at}, json.has_escapes, &log->scratch));
+        if (*key != '"' || !(at = lc_json_string(json, key))) return 0;
+        uint32_t host = lc_vector_host(
+            log, lc_string_name((lc_span){key, at}, json->has_escapes, &log->scratch));
         if (host == LC_NONE || log->seen_in[host] == log->clocks_read) return 0;
         log->seen_in[host] = log->clocks_read;
         if (*(at = lc_json_spaces(at)) != ':') return 0;
@@ -84,14 +88,17 @@ static inline lc_count lc_vector_own(const lc_vector_log *log, uint32_t host, si
 }
 
 /* `own` must be new. */
-static inline bool lc_vector_add(lc_vector_log *log, lc_count own, size_t clock_size, uint64_t place,
-                                 const char *opening, size_t opening_size) {
+static inline bool lc_vector_add(lc_vector_log *log, lc_count own, size_t clock_size,
+                                 uint64_t place, const char *opening, size_t opening_size) {
     if (!LC_RESERVE(log->entries, log->capacity, log->count + 1) ||
         !(opening = lc_arena_copy(&log->openings, opening, opening_size)) ||
         lc_names_add(&log->owns, lc_name_of((const char *)&own, sizeof own)) == LC_NONE)
         return false;
-    lc_vector_entry entry = {.opening = opening, .opening_size = (uint32_t)opening_size, .own = own,
-                             .place = place, .clock_start = log->counts_size,
+    lc_vector_entry entry = {.opening = opening,
+                             .opening_size = (uint32_t)opening_size,
+                             .own = own,
+                             .place = place,
+                             .clock_start = log->counts_size,
                              .clock_size = (uint32_t)clock_size};
     while (clock_size--) entry.total += log->counts[log->counts_size++].count;
     log->entries[log->count++] = entry;
@@ -106,7 +113,8 @@ typedef struct {
 } lc_full_clock;
 
 static inline bool lc_full_clock_start(lc_full_clock *clock, size_t hosts) {
-    clock->counts = lc_zeros(hosts, sizeof(uint32_t)), clock->listed = lc_zeros(hosts, sizeof(uint32_t));
+    clock->counts = lc_zeros(hosts, sizeof(uint32_t)),
+    clock->listed = lc_zeros(hosts, sizeof(uint32_t));
     clock->is_listed = lc_zeros(hosts, sizeof(bool)), clock->size = 0;
     return clock->counts && clock->listed && clock->is_listed;
 }
@@ -143,7 +151,12 @@ static int lc_by_knowledge(const void *first, const void *second) {
     return a->position < b->position ? -1 : 1;
 }
 
-typedef enum { LC_LINKED, LC_COUNTS_MISSING_EVENT, LC_FORGETS_EVENT, LC_LINK_NO_MEMORY } lc_link_status;
+typedef enum {
+    LC_LINKED,
+    LC_COUNTS_MISSING_EVENT,
+    LC_FORGETS_EVENT,
+    LC_LINK_NO_MEMORY
+} lc_link_status;
 
 typedef struct {
     lc_full_clock known, claimed;
@@ -152,7 +165,8 @@ typedef struct {
     lc_count about; /* and the event that is missing or forgotten */
 } lc_linking;
 
-static inline lc_link_status lc_link_entry(lc_vector_log *log, lc_vector_entry *entry, lc_linking *work) {
+static inline lc_link_status lc_link_entry(lc_vector_log *log, lc_vector_entry *entry,
+                                           lc_linking *work) {
     lc_full_clock *known = &work->known;
     uint32_t found = LC_NONE, news = 0;
     work->place = entry->place, work->about = (lc_count){entry->own.host, entry->own.count - 1};
@@ -167,7 +181,8 @@ static inline lc_link_status lc_link_entry(lc_vector_log *log, lc_vector_entry *
         work->candidates[news++] = (lc_candidate){log->entries[found].total, i, found};
     }
     if (news > 1) qsort(work->candidates, news, sizeof *work->candidates, lc_by_knowledge);
-    if (!LC_RESERVE(log->senders, log->senders_capacity, log->senders_size + news)) return LC_LINK_NO_MEMORY;
+    if (!LC_RESERVE(log->senders, log->senders_capacity, log->senders_size + news))
+        return LC_LINK_NO_MEMORY;
     entry->senders_start = log->senders_size;
     for (uint32_t i = 0; i < news; i++) {
         lc_vector_entry *sender = &log->entries[work->candidates[i].entry];
@@ -222,7 +237,8 @@ static inline bool lc_append_escaped(lc_buffer *out, lc_name name) {
     if (!LC_RESERVE(out->at, out->capacity, out->size + 6 * (size_t)name.size)) return false;
     char *to = out->at + out->size;
     *to++ = '"';
-    for (const uint8_t *at = (const uint8_t *)name.at + 1, *end = at - 1 + name.size; at < end; at++) {
+    for (const uint8_t *at = (const uint8_t *)name.at + 1, *end = at - 1 + name.size; at < end;
+         at++) {
         unsigned code = *at;
         if (code == 0xed && at[1] >= 0xa0) {
             code = 0xd000u | (at[1] & 0x3fu) << 6 | (at[2] & 0x3fu), at += 2;
@@ -233,13 +249,15 @@ static inline bool lc_append_escaped(lc_buffer *out, lc_name name) {
         const char *letter = "\"\\bfnrt";
         while (*letter && (unsigned)lc_json_escape(*letter) != code) letter++;
         *to++ = '\\', *to++ = *letter ? *letter : 'u';
-        for (int shift = 12; !*letter && shift >= 0; shift -= 4) *to++ = "0123456789abcdef"[code >> shift & 15];
+        for (int shift = 12; !*letter && shift >= 0; shift -= 4)
+            *to++ = "0123456789abcdef"[code >> shift & 15];
     }
     out->size = (size_t)(to - out->at);
     return true;
 }
 
-/* A message's id is HOST:COUNT of its send. This adds it to a line as JSON, and to `ids` as a name. */
+/* A message's id is HOST:COUNT of its send. This adds it to a line as JSON, and to `ids` as a name.
+ */
 static inline bool lc_append_id(const lc_vector_log *log, lc_count send, lc_buffer *line,
                                 lc_buffer *ids, lc_name *name) {
     lc_name host = lc_names_get(&log->hosts, send.host);
@@ -254,10 +272,12 @@ static inline bool lc_append_id(const lc_vector_log *log, lc_count send, lc_buff
 
 /* `names` has room for one more than the hosts. The first is for the send. */
 static inline bool lc_vector_add_row(const lc_vector_log *log, const lc_vector_entry *entry,
-                                     lc_table *table, lc_buffer *text, lc_buffer *ids, lc_name *names) {
+                                     lc_table *table, lc_buffer *text, lc_buffer *ids,
+                                     lc_name *names) {
     uint32_t receives = entry->sender_count;
     text->size = ids->size = names[0].size = 0;
-    bool done = lc_append(text, entry->opening, entry->opening_size) && LC_APPEND_LITERAL(text, ", \"clock\": {");
+    bool done = lc_append(text, entry->opening, entry->opening_size) &&
+                LC_APPEND_LITERAL(text, ", \"clock\": {");
     for (size_t i = 0; done && i < entry->clock_size; i++) {
         lc_count it = log->counts[entry->clock_start + i];
         done = (!i || LC_APPEND_LITERAL(text, ", ")) &&
@@ -266,22 +286,29 @@ static inline bool lc_vector_add_row(const lc_vector_log *log, const lc_vector_e
     }
     done = done && LC_APPEND_LITERAL(text, "}");
     if (entry->sends)
-        done = done && LC_APPEND_LITERAL(text, ", \"send\": ") && lc_append_id(log, entry->own, text, ids, names);
+        done = done && LC_APPEND_LITERAL(text, ", \"send\": ") &&
+               lc_append_id(log, entry->own, text, ids, names);
     if (receives) done = done && LC_APPEND_LITERAL(text, ", \"recv\": ");
     if (receives > 1) done = done && LC_APPEND_LITERAL(text, "[");
     for (size_t i = 0; done && i < receives; i++) {
         lc_count send = log->entries[log->senders[entry->senders_start + i]].own;
-        done = (!i || LC_APPEND_LITERAL(text, ", ")) && lc_append_id(log, send, text, ids, names + 1 + i);
+        done = (!i || LC_APPEND_LITERAL(text, ", ")) &&
+               lc_append_id(log, send, text, ids, names + 1 + i);
     }
     if (receives > 1) done = done && LC_APPEND_LITERAL(text, "]");
     if (!done || !LC_APPEND_LITERAL(text, "}") || text->size >= LC_NONE) return false;
 
-    for (size_t i = 0, start = 0; i <= receives; start += names[i++].size) /* now that `ids` stays put */
+    for (size_t i = 0, start = 0; i <= receives;
+         start += names[i++].size) /* now that `ids` stays put */
         names[i] = names[i].size ? lc_name_of(ids->at + start, names[i].size) : (lc_name){0};
     lc_name host = lc_names_get(&log->hosts, entry->own.host);
-    lc_line line = {.at = text->at, .text_size = (uint32_t)text->size, .send = names[0],
-                    .node = lc_name_of(host.at, host.size), .receive_count = receives};
-    return lc_table_add(table, &line, names + 1, entry->place, &(lc_reading){.stamping = LC_UNSTAMPED});
+    lc_line line = {.at = text->at,
+                    .text_size = (uint32_t)text->size,
+                    .send = names[0],
+                    .node = lc_name_of(host.at, host.size),
+                    .receive_count = receives};
+    return lc_table_add(table, &line, names + 1, entry->place,
+                        &(lc_reading){.stamping = LC_UNSTAMPED});
 }
 
 /* After a link with no fault, each host has the entries from 1 to its last. */
@@ -293,7 +320,8 @@ static inline bool lc_vector_fill(const lc_vector_log *log, lc_table *table) {
     for (size_t i = 0; done && i < log->count; i++) {
         uint32_t host = log->entries[log->by_host[i]].own.host;
         own = (lc_count){host, host == own.host ? own.count + 1 : 1};
-        done = lc_vector_add_row(log, &log->entries[lc_vector_find(log, own)], table, &text, &ids, names);
+        done = lc_vector_add_row(log, &log->entries[lc_vector_find(log, own)], table, &text, &ids,
+                                 names);
     }
     free(text.at), free(ids.at), free(names);
     return done;

@@ -6,11 +6,10 @@ wherever a read ended, even inside a character, and may end a line with an empty
 
 import re
 
+from ..._backend import unwrap_cri
 from ._split_lines import SplitLines
 
-_TIME = rb"\d{4}-\d\d-\d\dT[^ \n]+"
-_PREFIX = re.compile(_TIME + rb" (stdout|stderr) ([PF])(?::[^ ]*)?(?: |\Z)")
-_BEFORE_WHOLE_LINE = re.compile(rb"\n" + _TIME + rb" std(?:out|err) F ")
+_PREFIX = re.compile(rb"\d{4}-\d\d-\d\dT\d[^ ]* (stdout|stderr) ([PF])(?::[^ ]*)?(?: |\Z)")
 
 
 class CriUnwrapper(SplitLines):
@@ -19,8 +18,7 @@ class CriUnwrapper(SplitLines):
         return _PREFIX.match(line) is not None
 
     def _read_whole_lines(self, data: bytes) -> bytes | None:
-        whole, count = _BEFORE_WHOLE_LINE.subn(b"\n", b"\n" + data)
-        return whole[1:] if count == data.count(b"\n") else None
+        return unwrap_cri(data)
 
     def _read_record(self, line: bytes) -> tuple[object, bytes] | None:
         if not (prefix := _PREFIX.match(line)):
