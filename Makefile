@@ -12,7 +12,7 @@ C_TEST := -std=c11 -O2 -g -Wall -Wextra -Werror -pthread -Isrc/core tests/c/head
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
 
-test: $(VENV)/.built $(VENV)/.extra-test
+test: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-dataframes
 	$(BIN)/pytest -n 2 --dist worksteal -p no:benchmark $(ARGS)
 
 # SAVE=name keeps the run, and COMPARE=name sets it against one that was kept.
@@ -44,7 +44,7 @@ bench-check: $(VENV)/.built $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/commands.py --events 10000 --turns 1
 	$(BIN)/python benchmarks/groups.py --repeats 1 --scale 0.01
 
-lint: $(VENV)/.built $(VENV)/.lint
+lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint src/bindings/*.pyx src/bindings/*.pxi
@@ -91,6 +91,6 @@ $(VENV)/.extra-%: pyproject.toml | $(VENV)/.built
 	$(BIN)/python -m pip install -q 'lamport-core[$*]'
 	@touch $@
 
-$(VENV)/.lint: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install -q --group lint
+$(VENV)/.group-%: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install -q --group $*
 	@touch $@

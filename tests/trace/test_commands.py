@@ -12,23 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lamport_core import trace
-from lamport_core.cli import main
 from lamport_core.trace.formats._patterns import compile_pattern, matches
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 ATLASMART = ROOT / "examples" / "atlasmart.jsonl"
-
-
-@pytest.fixture
-def lamport(tmp_path, monkeypatch, capfd):
-    """Keyword arguments are files to write first. Returns the status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, **files):
-        for name, text in files.items():
-            Path(name).write_bytes(text.encode())
-        return main(list(map(str, arguments))), *capfd.readouterr()
-
-    return run
 
 
 def log(node, *events):

@@ -1,13 +1,21 @@
 """The causal questions against an explicit graph, ShiViz logs, and merging iterables."""
 
+import copy
+import datetime
 import itertools
 import json
+import pickle
 import random
+from types import MappingProxyType
 
 import pytest
-from helpers import ROOT
+import random_logs
+from helpers import ROOT, in_threads
 
 from lamport_core import Causality, OrderError, Stamp, TraceError, VectorStamp, trace
+from lamport_core.trace import _trace
+
+pytestmark = pytest.mark.usefixtures("engine")
 
 AKKA = (
     r"\[\w+\] \[(?<date>([^ ]+ [^ ]+))\] [^ ]+ \[akka://Broadcast/user/(?<host>\w+)\] "
@@ -176,3 +184,131 @@ def test_merging_is_lazy_and_keeps_ties_in_order():
     endless = trace.merge(itertools.count(0, 2), itertools.count(1, 2), window=3)
     assert list(itertools.islice(endless, 5)) == [0, 1, 2, 3, 4]
     assert "".join(trace.merge("bca", "ed", key=len, window=2)) == "bcaed"
+
+
+@pytest.mark.parametrize("counted_nodes", [1, 3, 12])
+@pytest.mark.parametrize("seed", range(4))
+def test_compare_when_the_index_counts_only_some_nodes(monkeypatch, seed, counted_nodes):
+    monkeypatch.setattr(_trace, "_COUNTS_PER_EVENT", counted_nodes)
+    monkeypatch.setattr(_trace, "_LEAST_COUNTS", 0)
+    log = trace.from_events(random_logs.events(random.Random(seed), 100, list(range(25))))
+    for b in log.events:
+        assert [a for a in log.events if log.compare(a, b) is Causality.BEFORE] == log.past(b)
+
+
+def test_questions_on_more_nodes_than_vectors_could_count():
+    count = 30_000
+    log = trace.from_events(
+        {"node": i, "send": f"m{i}", "recv": [f"m{i - 2}"] * (i > 1)} for i in range(count)
+    )
+    assert log.compare("m0", f"m{count - 2}") is Causality.BEFORE
+    assert log.compare("m0", f"m{count - 1}") is Causality.CONCURRENT
+    assert log.find(f"{count // 2}@{count - 1}").send == f"m{count - 1}"
+
+
+def test_threads_may_share_a_trace(monkeypatch):
+    monkeypatch.setattr(_trace, "_LEAST_COUNTS", 0)
+    log = trace.from_events(random_logs.events(random.Random(1), 300, list(range(100))))
+    names = [f"{time}@{node}" for time, node in zip(*list(log.columns().values())[:2], strict=True)]
+
+    def ask():
+        return [
+            log.find(a) for a in names for b in names[::9] if log.compare(a, b) is Causality.BEFORE
+        ]
+
+    first, *others = in_threads(ask, ask, ask)
+    assert others == [first, first] == [ask(), ask()]
+
+
+def test_messages_in_flight():
+    events = [("a", "m", []), ("a", "lost", []), ("b", None, ["m"]), ("c", None, ["m"])]
+    log = trace.from_events(
+        {"node": node, "send": send, "recv": recv} for node, send, recv in events
+    )
+    assert (len(log), log.nodes) == (4, ("a", "b", "c"))
+    assert [log.in_flight(it) for it in ({}, {"a": 2}, {"a": 2, "b": 1})] == [
+        [],
+        ["m", "lost"],
+        ["lost"],
+    ]
+    with pytest.raises(ValueError, match="no node 'd'"):
+        log.in_flight({"d": 0})
+
+
+def test_events_from_memory():
+    numpy = pytest.importorskip("numpy")
+    events = [
+        {"lamport": Stamp(5, 1), "send": numpy.int64(7), "at": datetime.date(2026, 3, 1)},
+        MappingProxyType({"lamport": 9, "node": "b", "recv": numpy.array([7])}),
+    ]
+    log = trace.from_events(iter(events))
+    assert [repr(it) for it in log.chain("5@1", "9@b")] == [
+        "<Event 5@1 at <events>:1>",
+        "<Event 9@b at <events>:2>",
+    ]
+    assert log.events[0].fields["at"] == "2026-03-01"
+    assert (len(empty := trace.from_events([])), bool(empty)) == (0, True)
+    with pytest.raises(TraceError, match=r'^<events>:1: the event has no "node" field[^.]*$'):
+        trace.from_events([{}])
+    for wrong in {"node": 1}, [("node", 1)]:
+        with pytest.raises(TypeError, match="dict"):
+            trace.from_events(wrong)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+@pytest.mark.parametrize("nodes", [[1, 2], ["a", 2, "\udc00"]], ids=["integers", "mixed"])
+def test_dataframes_take_the_columns_and_give_them_back(library, nodes):
+    module = pytest.importorskip(library)
+    log = trace.from_events(random_logs.events(random.Random(3), 50, nodes))
+    if library == "pyarrow":
+        rows = module.table(log.columns()).to_pylist()
+    else:
+        frame = module.DataFrame(log.columns())
+        rows = frame.to_dicts() if library == "polars" else frame.to_dict("records")
+    assert [(it["lamport"], it["number"], it["place"]) for it in rows] == [
+        (it.time, it.number, it.place) for it in log.events
+    ]
+    again = trace.from_events(rows)
+    assert sum(len(again.past(it)) for it in again.events) == sum(
+        len(log.past(it)) for it in log.events
+    )
+
+
+def test_a_trace_survives_pickling_and_copying(tmp_path):
+    text = 'banner\n{"x": {"t": "9@4"}, "send": 1}\nstray\n{"node": "é", "recv": 1}\n'
+    (tmp_path / "log").write_text(text, "utf-8")
+    log = trace.read(tmp_path / "log", field={"lamport": "x.t"}, stray="keep", restamp=True)
+    expected = [
+        "banner",
+        '{"x": {"t": "1@4"}, "send": 1}',
+        "stray",
+        '{"node": "é", "recv": 1, "x.t": 2}',
+    ]
+    pair = log, log.events[1]
+    for again, event in (
+        pickle.loads(pickle.dumps(pair)),
+        copy.deepcopy(pair),
+        (copy.copy(log), pair[1]),
+        pair,
+    ):
+        assert (list(again.to_jsonl()), again.notes) == (expected, log.notes)
+        assert again.future("1@4") == [event]
+        assert again.compare(event, "1@4") is Causality.AFTER
+
+
+def test_the_functions_behind_merge_and_check(tmp_path):
+    texts = [json.dumps({"lamport": time, "node": "a"}) for time in (1, 3, 2)]
+    (path := tmp_path / "log").write_text("\n".join([*texts, "stray"]))
+    merged = trace.merge_files(path, stray="skip")
+    assert (next(merged), b"".join(merged.blocks()).decode()) == (
+        texts[0],
+        f"{texts[2]}\n{texts[1]}\n",
+    )
+    assert "skipped: 1" in merged.notes[0]
+    found = trace.check(path, stray="skip")
+    assert found == [f"{path}:3: time goes back to 2@a from 3@a at {path}:2"]
+    assert (found.summary.startswith("violations: 1, in 3 events"), found.notes) == (
+        True,
+        merged.notes,
+    )
+    assert trace.check(path, stray="skip", window=1) == []

@@ -43,7 +43,7 @@ def lamport(env, tmp_path):
 
 
 @pytest.fixture
-def order(tmp_path, monkeypatch, capfd):
+def order(engine, tmp_path, monkeypatch, capfd):
     """Orders one log in this process, and returns the output or else the one line of error."""
     monkeypatch.chdir(tmp_path)
 
