@@ -49,6 +49,7 @@ lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff format --check
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint src/bindings/*.pyx src/bindings/*.pxi
 	$(BIN)/clang-format --dry-run -Werror src/core/*.h
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict
 	$(BIN)/stubtest lamport_core._native
 

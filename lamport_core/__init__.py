@@ -10,9 +10,9 @@ from ._backend import (
     Stamp,
     TotalOrder,
 )
-from ._checks import MAX_NODE, MAX_TIME
-from ._sharded import ShardedClock
-from ._vector import Causality, VectorClock, VectorStamp
+from ._clocks.sharded import ShardedClock
+from ._clocks.vector import Causality, VectorClock, VectorStamp
+from ._common.checks import MAX_NODE, MAX_TIME
 from .errors import (
     BacklogError,
     ClockFileError,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ._checks import ANY_JUMP
+from ._common.checks import ANY_JUMP
 from .errors import ClockFileError
 
 TYPE_CHECKING = False

@@ -54,7 +54,7 @@ async def still_waiting(task):
 
 
 def start_member(spawn, job, **options):
-    return spawn(ROOT / "tests" / "member.py", job, json.dumps(options))
+    return spawn(ROOT / "tests" / "group" / "member.py", job, json.dumps(options))
 
 
 async def next_line(process):

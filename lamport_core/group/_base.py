@@ -8,9 +8,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from time import monotonic
 from typing import Literal, Self, SupportsIndex
 
-from .. import _checks
 from .._backend import Stamp
-from .._clocks import Clock, clock_for
+from .._clocks.accepted import Clock, clock_for
+from .._common import checks
 from ..errors import GroupError
 
 MAX_NAME_BYTES = 1024
@@ -23,7 +23,7 @@ Waiters = set[asyncio.Future[None]]
 
 def seconds(value: object, name: str) -> float:
     if not isinstance(value, int | float):
-        raise _checks.wrong_type(name, "a number of seconds", value)
+        raise checks.wrong_type(name, "a number of seconds", value)
     if not 0 < value <= 10**9:
         raise ValueError(f"{name} must be above 0 and at most 10**9, got {value}")
     return value
@@ -44,7 +44,7 @@ class Group(ABC):
     def __init__(
         self, node: SupportsIndex, clock: Clock | None, deliver: bool, timeout_s: float
     ) -> None:
-        self._node = _checks.node(node)
+        self._node = checks.node(node)
         self._clock = clock_for(self._node, clock)
         self._timeout_s = seconds(timeout_s, "timeout_s")
         self._state: Literal["new", "joining", "open", "leaving", "left"] = "new"
@@ -127,7 +127,7 @@ class Group(ABC):
         Gives a fencing token: a Stamp that is higher for each later holder.
         """
         if not isinstance(name, str):
-            raise _checks.wrong_type("name", "str", name)
+            raise checks.wrong_type("name", "str", name)
         if (size := len(name.encode())) > MAX_NAME_BYTES:
             raise ValueError(f"a lock's name may have {MAX_NAME_BYTES} bytes, got {size}")
         return self._locked(name)
@@ -241,7 +241,7 @@ class Group(ABC):
     def _payload(self, data: object) -> bytes:
         if not isinstance(data, Payload):
             hint = " Encode it first, with str.encode or json for example."
-            raise _checks.wrong_type("data", "bytes", data, hint)
+            raise checks.wrong_type("data", "bytes", data, hint)
         self._check_open()
         data = bytes(data)
         if len(data) > self._max_payload:

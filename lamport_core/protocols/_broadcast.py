@@ -14,10 +14,10 @@ from operator import attrgetter, lt
 from threading import Lock
 from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar
 
-from .. import _checks
 from .._backend import Stamp, TotalOrder
-from .._checks import MAX_COUNT
-from .._clocks import Clock, clock_for
+from .._clocks.accepted import Clock, clock_for
+from .._common import checks
+from .._common.checks import MAX_COUNT
 from ..errors import BacklogError, OrderError
 from ._members import checked_peers
 
@@ -52,9 +52,9 @@ class Broadcast(Generic[_Data]):
         batch_acks: bool = False,
         max_pending: SupportsIndex = 10_000_000,
     ) -> None:
-        self._node = _checks.node(node)
+        self._node = checks.node(node)
         self._clock = clock_for(self._node, clock)
-        self._max_pending = _checks.integer(max_pending, "max_pending", MAX_COUNT)
+        self._max_pending = checks.integer(max_pending, "max_pending", MAX_COUNT)
         self._received = dict.fromkeys(checked_peers(peers, self._node), 0)  # packets
         self._latest = {peer: Stamp(0, peer) for peer in self._received}  # of those still here
         self._queue: TotalOrder[_Data] = TotalOrder(
@@ -86,7 +86,7 @@ class Broadcast(Generic[_Data]):
     def receive(self, packet: Packet) -> None:
         """Take a peer's packet. A duplicate is dropped, and a gap raises OrderError."""
         if not isinstance(packet, Packet):
-            raise _checks.wrong_type("packet", "a Packet", packet)
+            raise checks.wrong_type("packet", "a Packet", packet)
         node, sequence, stamps, data, ack, leaving = packet
         with self._lock:
             if node not in self._received:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import SupportsIndex
 
-from .. import _checks, _refusals
+from .._common import checks, error_messages
 
 
 def checked_peers(peers: Iterable[SupportsIndex], node: int) -> list[int]:
     seen = {node: None}
-    for peer in _checks.nodes(peers, "peers"):
+    for peer in checks.nodes(peers, "peers"):
         if peer in seen:
-            raise _refusals.known_sender(peer)
+            raise error_messages.known_sender(peer)
         seen[peer] = None
     return list(seen)[1:]

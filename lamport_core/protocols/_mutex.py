@@ -9,9 +9,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, SupportsIndex
 
-from .. import _checks
 from .._backend import Stamp
-from .._clocks import Clock, clock_for
+from .._clocks.accepted import Clock, clock_for
+from .._common import checks
 from ..errors import OrderError
 from ._members import checked_peers
 
@@ -30,7 +30,7 @@ class _Mutex(ABC):
     def __init__(
         self, node: SupportsIndex, peers: Iterable[SupportsIndex], *, clock: Clock | None = None
     ) -> None:
-        node = _checks.node(node)
+        node = checks.node(node)
         self._clock = clock_for(node, clock)
         self._latest = {peer: Stamp(0, peer) for peer in checked_peers(peers, node)}
         self._own: Stamp | None = None
@@ -66,10 +66,10 @@ class _Mutex(ABC):
     def receive(self, message: MutexMessage) -> None:
         """Take a peer's message. A duplicate is dropped."""
         if not isinstance(message, MutexMessage):
-            raise _checks.wrong_type("message", "a MutexMessage", message)
+            raise checks.wrong_type("message", "a MutexMessage", message)
         kind, stamp, request = message
-        peer = _checks.stamp_key(stamp) & _checks.MAX_NODE
-        _checks.stamp_key(request)
+        peer = checks.stamp_key(stamp) & checks.MAX_NODE
+        checks.stamp_key(request)
         if peer not in self._latest:
             raise OrderError(f"message {stamp} came from node {peer}, which is not a peer")
         if kind not in ("request", "reply", "release") or (kind == "request" and request != stamp):
@@ -85,7 +85,7 @@ class _Mutex(ABC):
 
     def remove_peer(self, node: SupportsIndex) -> None:
         """Forget a peer that has left, with its request."""
-        node = _checks.node(node)
+        node = checks.node(node)
         if self._latest.pop(node, None) is None:
             raise OrderError(f"node {node} is not a peer of this mutex")
         self._others.pop(node, None)

@@ -10,8 +10,8 @@ from array import array
 from itertools import count
 from operator import sub
 
-from .. import _batches, _refusals
-from .._checks import MAX_TIME
+from .._common import batches, error_messages
+from .._common.checks import MAX_TIME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,9 +26,9 @@ _TYPECODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 def read_batch(times: Any) -> Sequence[int]:
     values = None if isinstance(times, bytes | bytearray) else _column(times)
     if values is None:
-        values = _batches.items(times)
+        values = batches.items(times)
     return [
-        value if type(value) is int and 0 <= value <= MAX_TIME else _batches.time_at(index, value)
+        value if type(value) is int and 0 <= value <= MAX_TIME else batches.time_at(index, value)
         for index, value in enumerate(values)
     ]
 
@@ -39,11 +39,11 @@ def _column(times: Any) -> Sequence[int] | None:
     except (TypeError, BufferError, ValueError):
         return None
     with view:
-        layout = _batches.INTEGER_FORMATS.get(view.format.encode())
+        layout = batches.INTEGER_FORMATS.get(view.format.encode())
         if layout is None or view.ndim != 1 or view.itemsize not in _TYPECODES:
             return None
-        if len(view) > _batches.MAX_BATCH:
-            raise _batches.too_many()
+        if len(view) > batches.MAX_BATCH:
+            raise batches.too_many()
         signed, swapped = layout
         typecode = _TYPECODES[view.itemsize]
         column = array(typecode.lower() if signed else typecode, view.tobytes())
@@ -56,7 +56,7 @@ def commit_batch(remotes: Sequence[int], counter: Counter) -> array[int]:
     # The clock only rises, so a jump that is allowed now is allowed at the advance.
     highest, time = max(remotes, default=0), counter.time
     if highest - time > counter.max_jump:
-        raise _refusals.jump(highest, time, counter.max_jump)
+        raise error_messages.jump(highest, time, counter.max_jump)
     before = [time]
     counter.advance(max(map(sub, remotes, count()), default=0), len(remotes), before)
     time = before[0]

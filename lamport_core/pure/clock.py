@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .. import _checks, _refusals
-from .._checks import MAX_COUNT, MAX_TIME
+from .._common import checks, error_messages
+from .._common.checks import MAX_COUNT, MAX_TIME
 from ._final import Final
 from .batch import commit_batch, read_batch
 from .counter import Counter
@@ -39,9 +39,9 @@ class LamportClock(Final):
         max_jump: SupportsIndex | None = 2**40,
     ) -> LamportClock:
         self = allocate(cls)
-        self._node = _checks.node(node)
-        time = _checks.integer(initial, "initial", MAX_TIME)
-        self._counter = Counter(time, _checks.max_jump(max_jump), MAX_TIME)
+        self._node = checks.node(node)
+        time = checks.integer(initial, "initial", MAX_TIME)
+        self._counter = Counter(time, checks.max_jump(max_jump), MAX_TIME)
         return self
 
     @property
@@ -77,7 +77,7 @@ class LamportClock(Final):
         if type(remote) is Stamp:
             remote = remote._key >> 16
         elif type(remote) is not int or not 0 <= remote <= MAX_TIME:
-            remote = _checks.time_of(remote, "remote")
+            remote = checks.time_of(remote, "remote")
         if self._counter.forked:
             self._counter.warn_of_fork()
         stamp = allocate(Stamp)
@@ -90,14 +90,14 @@ class LamportClock(Final):
         `remote` is a Stamp or a time.
         """
         if type(remote) is not int or not 0 <= remote <= MAX_TIME:
-            remote = _checks.time_of(remote, "remote")
+            remote = checks.time_of(remote, "remote")
         if self._counter.forked:
             self._counter.warn_of_fork()
         self._counter.advance(remote, 0)
 
     def tick_many(self, n: SupportsIndex) -> range:
         """Count `n` local events in one atomic step, and return the range of their times."""
-        events = _checks.integer(n, "n", MAX_COUNT)
+        events = checks.integer(n, "n", MAX_COUNT)
         if self._counter.forked:
             self._counter.warn_of_fork()
         last = self._counter.advance(0, events)
@@ -119,4 +119,4 @@ class LamportClock(Final):
         return f"<LamportClock node={self._node} time={self.time}>"
 
     def __reduce__(self) -> NoReturn:
-        raise _refusals.clock_copy("LamportClock")
+        raise error_messages.clock_copy("LamportClock")

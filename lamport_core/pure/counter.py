@@ -5,8 +5,8 @@ finalizer there, and one that uses the clock cannot deadlock, unless a debugger 
 function runs Python code between the lines.
 """
 
-from .. import _refusals
-from .._forks import ForkGuard
+from .._common import error_messages
+from .._common.fork_guard import ForkGuard
 
 
 class Counter(ForkGuard):
@@ -32,8 +32,8 @@ class Counter(ForkGuard):
         finally:
             self.lock.release()
         if remote - seen > self.max_jump:
-            raise _refusals.jump(remote, seen, self.max_jump)
-        raise _refusals.overflow(seen, self.limit)
+            raise error_messages.jump(remote, seen, self.max_jump)
+        raise error_messages.overflow(seen, self.limit)
 
     def set_time(self, time: int) -> None:
         _ = self.lock.acquired

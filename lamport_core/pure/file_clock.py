@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import weakref
 
-from .. import _checks, _pickling, _refusals
-from .._checks import ANY_JUMP, MAX_COUNT, MAX_TIME
-from .._storage.file import ClockFile, open_file
-from .._storage.layout import LOCKED_TIME
+from .. import _pickling
+from .._common import checks, error_messages
+from .._common.checks import ANY_JUMP, MAX_COUNT, MAX_TIME
+from .._common.clock_file.file import ClockFile, open_file
+from .._common.clock_file.layout import LOCKED_TIME
 from ._final import Final
 from .batch import commit_batch, read_batch
 from .counter import Counter
@@ -49,9 +50,9 @@ class FileClock(Final):
         max_jump: SupportsIndex | None = 2**40,
     ) -> FileClock:
         self = allocate(cls)
-        self._node = _checks.node(node)
-        time = _checks.integer(initial, "initial", MAX_TIME)
-        max_jump = _checks.max_jump(max_jump)
+        self._node = checks.node(node)
+        time = checks.integer(initial, "initial", MAX_TIME)
+        max_jump = checks.max_jump(max_jump)
         self._file = open_file(path, self._node, time)
         self._path = self._file.path
         # Held from outside any cycle, or the collector would close it before finalizers tick.
@@ -82,15 +83,15 @@ class FileClock(Final):
 
     def recv(self, remote: Stamp | SupportsIndex) -> Stamp:
         """Count the receipt of a message and return its stamp, as LamportClock.recv does."""
-        return self._stamp_event(_checks.time_of(remote, "remote"))
+        return self._stamp_event(checks.time_of(remote, "remote"))
 
     def merge(self, remote: Stamp | SupportsIndex) -> None:
         """Move to max(time, remote) without counting an event."""
-        self._change(self._counter.advance, _checks.time_of(remote, "remote"), 0)
+        self._change(self._counter.advance, checks.time_of(remote, "remote"), 0)
 
     def tick_many(self, n: SupportsIndex) -> range:
         """Count `n` local events in one atomic step, and return the range of their times."""
-        events = _checks.integer(n, "n", MAX_COUNT)
+        events = checks.integer(n, "n", MAX_COUNT)
         last = self._change(self._counter.advance, 0, events)
         return range(last - events + 1, last + 1)
 
@@ -121,7 +122,7 @@ class FileClock(Final):
     def _open_file(self) -> ClockFile:
         file = self._file
         if file is None:
-            raise _refusals.closed(self._path)
+            raise error_messages.closed(self._path)
         return file
 
     def _stamp_event(self, remote: int) -> Stamp:

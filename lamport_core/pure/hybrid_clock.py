@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from time import time_ns
 
-from .. import _checks, _hybrid, _refusals
-from .._checks import ANY_JUMP
+from .._common import checks, error_messages, hybrid
+from .._common.checks import ANY_JUMP
 from ..errors import ClockOverflowError
 from ._final import Final
 from .counter import Counter
@@ -40,9 +40,9 @@ class HybridClock(Final):
         now_ms: Callable[[], SupportsIndex] | None = None,
     ) -> HybridClock:
         self = allocate(cls)
-        self._node = _checks.node(node)
-        self._max_drift_ms, self._now_ms = _hybrid.checked_options(max_drift_ms, now_ms), now_ms
-        self._counter = Counter(0, ANY_JUMP, _hybrid.MAX_WORD)
+        self._node = checks.node(node)
+        self._max_drift_ms, self._now_ms = hybrid.checked_options(max_drift_ms, now_ms), now_ms
+        self._counter = Counter(0, ANY_JUMP, hybrid.MAX_WORD)
         return self
 
     @property
@@ -66,18 +66,18 @@ class HybridClock(Final):
         return f"<HybridClock at {new_hybrid_stamp(self._counter.time, self._node)}>"
 
     def __reduce__(self) -> NoReturn:
-        raise _refusals.clock_copy("HybridClock")
+        raise error_messages.clock_copy("HybridClock")
 
     def _stamp_event(self, remote: int) -> HybridStamp:
         if self._counter.forked:
             self._counter.warn_of_fork(stacklevel=4)
         source = self._now_ms
-        now = time_ns() // 1_000_000 if source is None else _hybrid.checked_now(source())
+        now = time_ns() // 1_000_000 if source is None else hybrid.checked_now(source())
         # After the wall has stepped back, a stamp ahead of it may still be in this clock's past.
         if (remote >> 16) - now > self._max_drift_ms and remote > self._counter.time:
-            raise _hybrid.drift(remote >> 16, now, self._max_drift_ms)
+            raise hybrid.drift(remote >> 16, now, self._max_drift_ms)
         try:
             word = self._counter.advance(max(remote, (now << 16) - 1), 1)
         except ClockOverflowError:
-            raise _hybrid.overflow() from None
+            raise hybrid.overflow() from None
         return new_hybrid_stamp(word, self._node)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from sys import maxsize
 
-from .. import _hybrid, _pickling
-from .._checks import MAX_NODE
-from .._hybrid import stamp_types
+from .. import _pickling
+from .._common import hybrid
+from .._common.checks import MAX_NODE
+from .._common.hybrid import stamp_types
 from ._final import Final
 from .stamp import allocate
 
@@ -33,7 +34,7 @@ class HybridStamp(Final):
     def __new__(
         cls, wall_ms: SupportsIndex, counter: SupportsIndex, node: SupportsIndex
     ) -> HybridStamp:
-        return new_hybrid_stamp(*_hybrid.checked(wall_ms, counter, node))
+        return new_hybrid_stamp(*hybrid.checked(wall_ms, counter, node))
 
     @property
     def wall_ms(self) -> int:
@@ -53,7 +54,7 @@ class HybridStamp(Final):
     @staticmethod
     def parse(text: str | ReadableBuffer) -> HybridStamp:
         """Read the form that `str` gives, such as "1800000000000:3@7", or raise DecodeError."""
-        return new_hybrid_stamp(*_hybrid.parse(text))
+        return new_hybrid_stamp(*hybrid.parse(text))
 
     def to_bytes(self) -> bytes:
         """Return 10 big-endian bytes that sort like the stamp."""
@@ -62,7 +63,7 @@ class HybridStamp(Final):
     @staticmethod
     def from_bytes(data: ReadableBuffer) -> HybridStamp:
         """Read the 10 bytes that `to_bytes` gives. Any other length raises DecodeError."""
-        return new_hybrid_stamp(*_hybrid.from_bytes(data))
+        return new_hybrid_stamp(*hybrid.from_bytes(data))
 
     def __eq__(self, other: Any) -> bool:
         return self._key == key_of(other) if type(other) in stamp_types else NotImplemented
@@ -107,5 +108,5 @@ def new_hybrid_stamp(word: int, node: int) -> HybridStamp:
 def key_of(stamp: HybridStamp) -> int:
     if type(stamp) is HybridStamp:
         return stamp._key
-    word, node = _hybrid.word_and_node(stamp)
+    word, node = hybrid.word_and_node(stamp)
     return word << 16 | node

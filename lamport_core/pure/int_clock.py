@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from .. import _checks, _pickling
-from .._checks import MAX_COUNT
+from .. import _pickling
+from .._common import checks
+from .._common.checks import MAX_COUNT
 from .counter import Counter
 
 TYPE_CHECKING = False
@@ -39,8 +40,8 @@ class IntClock:
     __new__.__wrapped__ = __init__  # type: ignore[attr-defined]
 
     def _start_counter(self, initial: SupportsIndex, max_jump: SupportsIndex | None) -> None:
-        time = _checks.integer(initial, "initial", MAX_COUNT)
-        counter = Counter(time, _checks.max_jump(max_jump), MAX_COUNT)
+        time = checks.integer(initial, "initial", MAX_COUNT)
+        counter = Counter(time, checks.max_jump(max_jump), MAX_COUNT)
         object.__setattr__(self, "_IntClock__counter", counter)  # a subclass may be frozen
 
     @property
@@ -60,7 +61,7 @@ class IntClock:
     def update(self, remote: Stamp | SupportsIndex) -> int:
         """Count the receipt of a message, and return its time: max(time, remote) + 1."""
         if type(remote) is not int or not 0 <= remote <= MAX_COUNT:
-            remote = _checks.time_of(remote, "remote", MAX_COUNT)
+            remote = checks.time_of(remote, "remote", MAX_COUNT)
         return self.__counter.advance(remote, 1)
 
     def __repr__(self) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .. import _checks
-from .._checks import ANY_JUMP, MAX_COUNT
+from .._common import checks
+from .._common.checks import ANY_JUMP, MAX_COUNT
 from .counter import Counter
 
 TYPE_CHECKING = False
@@ -39,7 +39,7 @@ class KombuCounter:
 
     @value.setter
     def value(self, value: SupportsIndex) -> None:
-        self.__counter.set_time(_checks.integer(value, "value", MAX_COUNT))
+        self.__counter.set_time(checks.integer(value, "value", MAX_COUNT))
 
     def forward(self) -> int:
         """Count a local event or a send, and return its time."""
@@ -51,7 +51,7 @@ class KombuCounter:
     def adjust(self, other: Stamp | SupportsIndex) -> int:
         """Count the receipt of a message, and return its time: max(value, other) + 1."""
         if type(other) is not int or not 0 <= other <= MAX_COUNT:
-            other = _checks.time_of(other, "other", MAX_COUNT)
+            other = checks.time_of(other, "other", MAX_COUNT)
         if self.__obeys_mutex:
             with self._mutex:
                 return self.__counter.advance(other, 1)

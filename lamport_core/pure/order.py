@@ -10,9 +10,9 @@ from __future__ import annotations
 from heapq import heapify, heappop, heappush, heapreplace
 from types import GenericAlias
 
-from .. import _checks, _refusals
-from .._checks import MAX_COUNT, MAX_NODE
-from .._lock import Lock
+from .._common import checks, error_messages
+from .._common.checks import MAX_COUNT, MAX_NODE
+from .._common.lock import Lock
 from ._final import Final
 from .stamp import Stamp, allocate, new_stamp
 
@@ -80,13 +80,13 @@ class TotalOrder(Final):
     ) -> TotalOrder:
         self = allocate(cls)
         self._eager = bool(eager)
-        self._max_pending = _checks.integer(max_pending, "max_pending", MAX_COUNT)
-        self._node = None if node is None else _checks.node(node)
+        self._max_pending = checks.integer(max_pending, "max_pending", MAX_COUNT)
+        self._node = None if node is None else checks.node(node)
         self._latest = {} if self._node is None else {self._node: self._node}
         self._bounds, self._keys, self._messages, self._removed = [], [], {}, {}
         self._delivered, self._pending, self._busy = 0, 0, False
         self._lock = Lock(reentrant=True)
-        for peer in _checks.nodes(peers, "peers"):
+        for peer in checks.nodes(peers, "peers"):
             self.add_peer(peer, 0)
         return self
 
@@ -98,7 +98,7 @@ class TotalOrder(Final):
         heartbeat is ignored.
         """
         if type(stamp) is not Stamp:
-            stamp = new_stamp(_checks.stamp_key(stamp))
+            stamp = new_stamp(checks.stamp_key(stamp))
         key = stamp._key
         node = key & MAX_NODE
         message = stamp, data
@@ -108,18 +108,18 @@ class TotalOrder(Final):
                 raise _reentered()
             # The push is the only call on the way, and comes last: nothing can interrupt.
             if node not in self._latest:
-                raise _refusals.unknown_sender(key)
+                raise error_messages.unknown_sender(key)
             if key <= self._latest[node]:
                 if data is None:
                     return
-                raise _refusals.not_rising(key, self._latest[node])
+                raise error_messages.not_rising(key, self._latest[node])
             if data is None:
                 self._latest[node] = key
                 return
             if key <= self._delivered:
-                raise _refusals.too_late(key, self._delivered)
+                raise error_messages.too_late(key, self._delivered)
             if self._pending >= self._max_pending:
-                raise _refusals.backlog(self._max_pending)
+                raise error_messages.backlog(self._max_pending)
             self._pending += 1
             self._latest[node] = key
             self._messages[key] = message
@@ -142,11 +142,11 @@ class TotalOrder(Final):
 
     def add_peer(self, node: SupportsIndex, after: Stamp | SupportsIndex) -> None:
         """Add a peer that promises times above `after`, a time or a Stamp."""
-        self._exclusively(self._add, _checks.node(node), _checks.time_of(after, "after"))
+        self._exclusively(self._add, checks.node(node), checks.time_of(after, "after"))
 
     def remove_peer(self, node: SupportsIndex) -> None:
         """Stop waiting for a peer and refuse its further messages. Its pending ones stay."""
-        self._exclusively(self._remove, _checks.node(node))
+        self._exclusively(self._remove, checks.node(node))
 
     def __len__(self) -> int:
         _ = self._lock.acquired
@@ -159,7 +159,7 @@ class TotalOrder(Final):
         return f"<TotalOrder pending={len(self)} waiting_on={self.waiting_on()}>"
 
     def __reduce__(self) -> NoReturn:
-        raise _refusals.queue_copy()
+        raise error_messages.queue_copy()
 
     __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
@@ -176,13 +176,13 @@ class TotalOrder(Final):
 
     def _add(self, node: int, after: int) -> None:
         if node in self._latest:
-            raise _refusals.known_sender(node)
+            raise error_messages.known_sender(node)
         latest = self._latest[node] = max(after << 16 | node, self._removed.get(node, 0))
         heappush(self._bounds, latest)
 
     def _remove(self, node: int) -> None:
         if node not in self._latest or node == self._node:
-            raise _refusals.not_a_peer(node)
+            raise error_messages.not_a_peer(node)
         bounds = [bound for bound in self._bounds if bound & MAX_NODE != node]
         heapify(bounds)
         self._bounds, self._removed[node] = bounds, self._latest[node]

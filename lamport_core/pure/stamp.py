@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from sys import maxsize
 
-from .. import _checks, _pickling, _refusals
-from .._checks import MAX_COUNT, MAX_KEY, MAX_NODE, MAX_TIME, stamp_types
+from .. import _pickling
+from .._common import checks, error_messages
+from .._common.checks import MAX_COUNT, MAX_KEY, MAX_NODE, MAX_TIME, stamp_types
 from ._final import Final
 
 TYPE_CHECKING = False
@@ -35,9 +36,9 @@ class Stamp(Final):
 
     def __new__(cls, time: SupportsIndex, node: SupportsIndex) -> Stamp:
         if type(time) is not int or not 0 <= time <= MAX_TIME:
-            time = _checks.integer(time, "time", MAX_TIME)
+            time = checks.integer(time, "time", MAX_TIME)
         if type(node) is not int or not 0 <= node <= MAX_NODE:
-            node = _checks.node(node)
+            node = checks.node(node)
         return new_stamp(time << 16 | node)
 
     @property
@@ -58,7 +59,7 @@ class Stamp(Final):
     @staticmethod
     def from_key(key: SupportsIndex) -> Stamp:
         """Return the stamp whose `key` this is."""
-        return new_stamp(_checks.integer(key, "key", MAX_KEY))
+        return new_stamp(checks.integer(key, "key", MAX_KEY))
 
     @staticmethod
     def parse(text: str | ReadableBuffer) -> Stamp:
@@ -66,13 +67,13 @@ class Stamp(Final):
 
         White space around it is ignored. Anything else raises DecodeError.
         """
-        encoded = _checks.text(text)
+        encoded = checks.text(text)
         left, _, right = encoded.strip().partition(b"@")
         if left.isdigit() and right.isdigit() and max(len(left), len(right)) <= _MAX_DIGITS:
             time, node = int(left), int(right)
             if time <= MAX_TIME and node <= MAX_NODE:
                 return new_stamp(time << 16 | node)
-        raise _refusals.bad_text(encoded)
+        raise error_messages.bad_text(encoded)
 
     def to_bytes(self) -> bytes:
         """Return 8 big-endian bytes that sort like the stamp."""
@@ -81,9 +82,9 @@ class Stamp(Final):
     @staticmethod
     def from_bytes(data: ReadableBuffer) -> Stamp:
         """Read the 8 bytes that `to_bytes` gives. Any other length raises DecodeError."""
-        window = data if type(data) is bytes else _checks.window(data, 0, 9)
+        window = data if type(data) is bytes else checks.window(data, 0, 9)
         if len(window) != 8:
-            raise _refusals.bad_bytes(len(window))
+            raise error_messages.bad_bytes(len(window))
         return new_stamp(int.from_bytes(window))
 
     def to_varint(self) -> bytes:
@@ -102,14 +103,12 @@ class Stamp(Final):
 
         Input that is cut short, out of range or padded raises DecodeError.
         """
-        start = _checks.integer(offset, "offset", MAX_COUNT)
-        window = (
-            data[start : start + 10] if type(data) is bytes else _checks.window(data, start, 10)
-        )
+        start = checks.integer(offset, "offset", MAX_COUNT)
+        window = data[start : start + 10] if type(data) is bytes else checks.window(data, start, 10)
         time, first = _read_leb128(window, MAX_TIME)
         node, second = _read_leb128(window[first:], MAX_NODE)
         if not (first and second):
-            raise _refusals.bad_varint(window, start)
+            raise error_messages.bad_varint(window, start)
         return new_stamp(time << 16 | node), start + first + second
 
     def __eq__(self, other: Any) -> bool:

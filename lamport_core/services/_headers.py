@@ -3,8 +3,8 @@
 from collections.abc import MutableSequence
 from typing import Any, TypeVar
 
-from .. import _checks
 from .._backend import Stamp
+from .._common import checks
 
 NAME = "Lamport-Stamp"
 
@@ -22,18 +22,18 @@ def _pairs(headers: Any) -> list[tuple[Any, Any]]:
         pairs = headers.items() if hasattr(headers, "items") else headers
         return [(name, value) for name, value in pairs]
     except (TypeError, ValueError):
-        raise _checks.wrong_type("headers", "a mapping or a list of pairs", headers) from None
+        raise checks.wrong_type("headers", "a mapping or a list of pairs", headers) from None
 
 
 def writable_pairs(headers: Any) -> list[tuple[Any, Any]]:
     pairs = _pairs(headers)
     if not hasattr(headers, "__setitem__"):
-        raise _checks.wrong_type("headers", "a mapping or list that can be changed", headers)
+        raise checks.wrong_type("headers", "a mapping or list that can be changed", headers)
     return pairs
 
 
 def stamp_text(stamp: Stamp) -> str:
-    return str(Stamp.from_key(_checks.stamp_key(stamp)))
+    return str(Stamp.from_key(checks.stamp_key(stamp)))
 
 
 def inject(headers: _Headers, stamp: Stamp, *, as_bytes: bool = False) -> _Headers:
@@ -70,5 +70,5 @@ def extract(headers: object) -> Stamp | None:
     for name, values in _pairs(() if headers is None else headers):
         if _is_ours(name) and values is not None:
             for value in values if isinstance(values, list | tuple) else [values]:
-                stamps += map(Stamp.parse, _checks.text(value).split(b","))
+                stamps += map(Stamp.parse, checks.text(value).split(b","))
     return max(stamps, default=None)

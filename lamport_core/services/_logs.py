@@ -4,8 +4,8 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from .. import _checks
-from .._clocks import Clock, check_clock
+from .._clocks.accepted import Clock, check_clock
+from .._common import checks
 
 
 class StampFilter(logging.Filter):
@@ -20,7 +20,7 @@ class StampFilter(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         """Stamp the record if it has no stamp, and let it pass."""
-        if type(getattr(record, "lamport", None)) not in _checks.stamp_types:
+        if type(getattr(record, "lamport", None)) not in checks.stamp_types:
             record.lamport = self._clock.tick()
         return True
 
@@ -38,13 +38,13 @@ class JsonFormatter(logging.Formatter):
     def __init__(self, *, node: str | None = None) -> None:
         super().__init__()
         if node is not None and not isinstance(node, str):
-            raise _checks.wrong_type("node", "str", node)
+            raise checks.wrong_type("node", "str", node)
         self._node = node
 
     def format(self, record: logging.LogRecord) -> str:
         """Return the line, which is ASCII and has no line break."""
         stamp = getattr(record, "lamport", None)
-        if stamp is None or type(stamp) not in _checks.stamp_types:
+        if stamp is None or type(stamp) not in checks.stamp_types:
             raise ValueError("the record has no stamp: add a StampFilter to this handler")
         fields = {
             "lamport": stamp.time,

@@ -6,7 +6,7 @@ A message's id is the stamp of its send, which both ends know.
 import logging
 
 from .._backend import Stamp
-from .._clocks import Clock, check_clock
+from .._clocks.accepted import Clock, check_clock
 from ..errors import ClockJumpError, ClockOverflowError, DecodeError
 from ._headers import extract, put, stamp_text, writable_pairs
 

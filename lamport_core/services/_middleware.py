@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any
 
-from .. import _checks
-from .._clocks import Clock, check_clock
+from .._clocks.accepted import Clock, check_clock
+from .._common import checks
 from ._headers import NAME
 from ._messages import log_recv, log_send
 
@@ -19,7 +19,7 @@ def _checked_trust(trust: Trust) -> Callable[[Any], bool]:
     if isinstance(trust, bool):
         return lambda _: trust
     if not callable(trust):
-        raise _checks.wrong_type("trust", "True, False or a function of the request", trust)
+        raise checks.wrong_type("trust", "True, False or a function of the request", trust)
     if iscoroutinefunction(trust):  # its result would count as true, for everyone
         raise TypeError("trust must be a plain function, not an async one")
     return lambda request: (answer := trust(request)) and not isawaitable(answer)

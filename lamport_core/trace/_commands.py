@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any, Literal
 
-from .. import _checks
 from .._backend import LogMerger, LogTable
+from .._common import checks
 from .._common.log_lines import STAMPED
 from . import _loading
 from ._checking import Check, Violations
@@ -42,7 +42,7 @@ def read(
     for name, value in ("pattern", pattern), ("run", run):
         if value is not None and format != "shiviz":
             raise ValueError(f'{name} needs format="shiviz"')
-    if run is not None and not (run := _checks.integer(run, "run", _checks.MAX_COUNT)):
+    if run is not None and not (run := checks.integer(run, "run", checks.MAX_COUNT)):
         raise ValueError("run counts from 1, got 0")
     logs = Input(paths, field, unwrap, stray, progress)
     if format == "jsonl":
@@ -73,7 +73,7 @@ def check(
 
     An event may follow `window` later ones of its node in its file.
     """
-    window = _checks.integer(window, "window", _checks.MAX_COUNT)
+    window = checks.integer(window, "window", checks.MAX_COUNT)
     logs = Input(paths, field, unwrap, "skip" if stray == "keep" else stray, progress)
     reader = Reader(logs, LogTable(), STAMPED)
     with closing(logs.all_blocks()) as blocks:
@@ -100,9 +100,9 @@ def merge_files(
     and rotate, and waits `delay` seconds for a silent one. With `refuse_repeats`, a stamp that two
     files share is a fault.
     """
-    window = _checks.integer(window, "window", _checks.MAX_COUNT)
+    window = checks.integer(window, "window", checks.MAX_COUNT)
     if not isinstance(delay, int | float):
-        raise _checks.wrong_type("delay", "a number of seconds", delay)
+        raise checks.wrong_type("delay", "a number of seconds", delay)
     if not 0 <= delay < float("inf"):
         raise ValueError(f"delay must be a number of seconds from 0, got {delay}")
     logs = Input(paths, field, unwrap, stray, progress)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping
 
-from .. import _checks
+from .._common import checks
 from .._common.log_lines import Place
 from . import _rotation
 from ._ahead import read_ahead
@@ -37,7 +37,7 @@ class Input:
             check_choice("unwrap", unwrap, UNWRAPPERS)
         check_choice("stray", stray, STRAY_POLICIES)
         if progress is not None and not callable(progress):
-            raise _checks.wrong_type("progress", "a function that takes a count", progress)
+            raise checks.wrong_type("progress", "a function that takes a count", progress)
         self.fields, self.unwrap, self.stray = Fields(field), unwrap, stray
         self.progress = progress or (lambda count: None)
         self.paths = list(map(os.fsdecode, paths))

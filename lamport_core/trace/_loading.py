@@ -7,8 +7,8 @@ from itertools import islice
 from operator import index
 from typing import Any
 
-from .. import _checks
 from .._backend import LogTable
+from .._common import checks
 from .._common.log_lines import RESTAMPED, STAMPED, UNDECIDED
 from ..errors import TraceError
 from ._blocks import Block, Piece, scan
@@ -66,13 +66,13 @@ def load_mappings(
 
 def _as_pieces(events: Iterable[Mapping[str, Any]]) -> Iterator[Piece]:
     if isinstance(events, Mapping | str | bytes):
-        raise _checks.wrong_type("events", "an iterable of dicts, one for each event", events)
+        raise checks.wrong_type("events", "an iterable of dicts, one for each event", events)
     numbered, encode = enumerate(events, 1), json.JSONEncoder(default=_as_json).encode
     while some := list(islice(numbered, 4096)):
         lines = []
         for number, event in some:
             if not isinstance(event, Mapping):
-                raise _checks.wrong_type(f"event {number}", "a dict", event)
+                raise checks.wrong_type(f"event {number}", "a dict", event)
             try:
                 lines.append(encode(event))
             except (ValueError, TypeError, RecursionError) as error:

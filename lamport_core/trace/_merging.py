@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from .. import _checks
+from .._common import checks
 from ..errors import OrderError
 
 _Item = TypeVar("_Item")
@@ -22,7 +22,7 @@ def merge(
     `key` gives an item's stamp, or anything else that sorts. An item may come after
     up to `window` later ones of its iterable; one that is later still raises OrderError.
     """
-    window = _checks.integer(window, "window", _checks.MAX_COUNT)
+    window = checks.integer(window, "window", checks.MAX_COUNT)
 
     def entries(items: Iterable[_Item], which: int) -> Iterator[_Entry]:
         for number, item in enumerate(items):

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .. import _checks
 from .._backend import LogGraph, LogReach
+from .._clocks.vector import Causality
+from .._common import checks
 from .._common.log_lines import Name
-from .._vector import Causality
 from ..errors import TraceError
 from . import _exporting, _storing
 from ._events import Event
@@ -57,7 +57,7 @@ class Trace:
     def find(self, name: str) -> Event:
         """The one event with this "TIME@NODE", "FILE:LINE", "event" text or "send" id."""
         if not isinstance(name, str):
-            raise _checks.wrong_type("name", "str", name)
+            raise checks.wrong_type("name", "str", name)
         return self._events_at([self._finder.find(name)])[0]
 
     def compare(self, a: Event | str, b: Event | str) -> Causality:
@@ -91,7 +91,7 @@ class Trace:
 
     def cut(self, time: int) -> dict[Name, int]:
         """The consistent cut at `time`: how many of each node's events are at or below it."""
-        return self._table.cut(_checks.integer(time, "time", _checks.MAX_KEY))
+        return self._table.cut(checks.integer(time, "time", checks.MAX_KEY))
 
     def is_consistent(self, cut: Mapping[Any, int]) -> bool:
         """Whether each message received in `cut` is also sent in it. A node left out has 0."""
@@ -132,8 +132,8 @@ class Trace:
         except ModuleNotFoundError as error:
             extra = "install lamport-core with its `plot` extra"
             raise ImportError(f"drawing needs {error.name}: {extra}") from None
-        start = _checks.integer(start, "start", _checks.MAX_KEY)
-        end = _checks.MAX_KEY if end is None else _checks.integer(end, "end", _checks.MAX_KEY)
+        start = checks.integer(start, "start", checks.MAX_KEY)
+        end = checks.MAX_KEY if end is None else checks.integer(end, "end", checks.MAX_KEY)
         log, table, rows = self._log, self._table, self._table.rows()
         shown = rows[table.count_until(start - 1) : table.count_until(end)]
         if not shown:
@@ -193,7 +193,7 @@ class Trace:
         if isinstance(event, str):
             return self._finder.find(event)
         if not isinstance(event, Event):
-            raise _checks.wrong_type("event", "an Event or str", event)
+            raise checks.wrong_type("event", "an Event or str", event)
         # An event that was unpickled with this trace has its own copy of its row.
         row = event._row if event._log is self._log else self._table.row_at(event.time, event.node)
         if row is None or self._views.get(row) is not event:
@@ -202,12 +202,10 @@ class Trace:
 
     def _checked_counts(self, cut: Mapping[Any, int]) -> list[int]:
         if not isinstance(cut, Mapping):
-            raise _checks.wrong_type("cut", "a mapping from node to a count of events", cut)
+            raise checks.wrong_type("cut", "a mapping from node to a count of events", cut)
         counts = dict.fromkeys(self._counts, 0)
         for node, count in cut.items():
             if node not in counts:
                 raise ValueError(f"the trace has no node {node!r}")
-            counts[node] = _checks.integer(
-                count, f"the count for node {node!r}", self._counts[node]
-            )
+            counts[node] = checks.integer(count, f"the count for node {node!r}", self._counts[node])
         return list(counts.values())

@@ -7,7 +7,8 @@ cimport cython
 from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport uint8_t, uint16_t, uint64_t
 
-from lamport_core import _batches, _checks, _hybrid, _pickling, _refusals, _signatures
+from lamport_core import _pickling
+from lamport_core._common import batches, checks, error_messages, hybrid, signatures
 
 include "arguments.pxi"
 include "stamp.pxi"

@@ -1,4 +1,4 @@
-# Arguments to C values. Only plain, valid ones are converted here; the rest go to _checks.
+# Arguments to C values. Only plain, valid ones are converted here; the rest go to checks.
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.string cimport memcpy
@@ -28,14 +28,14 @@ cdef inline uint64_t as_integer(value, name, uint64_t highest) except? 0xfffffff
     cdef uint64_t number = lc_plain_int(value)
     if number <= highest and number <= LC_MAX_COUNT:
         return number
-    return _checks.integer(value, name, highest)
+    return checks.integer(value, name, highest)
 
 
 cdef inline int as_node(value) except -1:
     cdef uint64_t number = lc_plain_int(value)
     if number <= LC_MAX_NODE:
         return <int>number
-    return _checks.node(value)
+    return checks.node(value)
 
 
 cdef inline int copy_from_buffer(data, uint64_t start, size_t size, uint8_t *out) except -1:
@@ -54,4 +54,4 @@ cdef inline int copy_window(data, uint64_t start, size_t size, uint8_t *out) exc
         return copy_from_buffer(data, start, size, out)
     if type(data) is memoryview and data.c_contiguous:
         return copy_from_buffer(data, start, size, out)
-    return copy_from_buffer(_checks.window(data, start, size), 0, size, out)
+    return copy_from_buffer(checks.window(data, start, size), 0, size, out)

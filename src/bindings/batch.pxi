@@ -23,8 +23,8 @@ cdef extern from "batch.h":
     bint lc_widen(lc_column column, uint64_t *out, size_t count)
 
 cdef array.array no_receipts = array.array("Q")
-cdef dict integer_formats = _batches.INTEGER_FORMATS
-cdef Py_ssize_t max_batch = _batches.MAX_BATCH
+cdef dict integer_formats = batches.INTEGER_FORMATS
+cdef Py_ssize_t max_batch = batches.MAX_BATCH
 
 
 cdef inline object times_up_to(uint64_t last, uint64_t count):
@@ -50,7 +50,7 @@ cdef object plan_batch(times, lc_atomic *counter, lc_batch *batch):
 
 cdef object new_receipts(Py_ssize_t count, lc_batch *batch):
     if count > max_batch:
-        raise _batches.too_many()
+        raise batches.too_many()
     cdef array.array receipts = array.clone(no_receipts, count, False)
     batch.out, batch.count = <uint64_t *>receipts.data.as_voidptr, count
     return receipts
@@ -71,14 +71,14 @@ cdef object plan_column(Py_buffer *view, layout, lc_atomic *counter, lc_batch *b
         for i in range(batch.count):
             if batch.out[i] > LC_MAX_TIME:
                 if column.is_signed:
-                    _batches.time_at(i, <int64_t>batch.out[i])
-                _batches.time_at(i, batch.out[i])
+                    batches.time_at(i, <int64_t>batch.out[i])
+                batches.time_at(i, batch.out[i])
     lc_batch_plan(batch, <const char *>batch.out, counter)
     return receipts
 
 
 cdef object plan_items(times, lc_atomic *counter, lc_batch *batch):
-    cdef tuple items = _batches.items(times)
+    cdef tuple items = batches.items(times)
     cdef size_t i
     cdef uint64_t time
     receipts = new_receipts(len(items), batch)
@@ -86,7 +86,7 @@ cdef object plan_items(times, lc_atomic *counter, lc_batch *batch):
         item = items[i]
         time = lc_time((<Stamp>item).packed) if type(item) is Stamp else lc_plain_int(item)
         if cython.unlikely(time > LC_MAX_TIME):
-            time = _batches.time_at(i, item)
+            time = batches.time_at(i, item)
         batch.out[i] = time
     lc_batch_plan(batch, <const char *>batch.out, counter)
     return receipts

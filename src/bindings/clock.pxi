@@ -17,10 +17,10 @@ cdef class LamportClock:
     cdef char padding_after[120]
 
     def __cinit__(self, *arguments, **options):
-        node, initial, max_jump = _signatures.clock(LamportClock, *arguments, **options)
+        node, initial, max_jump = signatures.LamportClock(*arguments, **options)
         self.own_node = as_node(node)
         lc_store(&self.counter, as_integer(initial, "initial", LC_MAX_TIME))
-        self.max_jump = _checks.max_jump(max_jump)
+        self.max_jump = checks.max_jump(max_jump)
         lc_store(&self.born_at_depth, fork_depth)
 
     @property
@@ -82,7 +82,7 @@ cdef class LamportClock:
         return f"<LamportClock node={self.own_node} time={self.time}>"
 
     def __reduce__(self):
-        raise _refusals.clock_copy("LamportClock")
+        raise error_messages.clock_copy("LamportClock")
 
 
 (<PyTypeObject *>LamportClock).tp_name = "lamport_core.LamportClock"

@@ -21,8 +21,8 @@ cdef extern from "clock.h":
 cdef int refuse_advance(lc_advance_status status, uint64_t remote, uint64_t time,
                         uint64_t max_jump, uint64_t limit) except -1:
     if status == LC_JUMP:
-        raise _refusals.jump(remote, time, max_jump)
-    raise _refusals.overflow(min(time, limit), limit)
+        raise error_messages.jump(remote, time, max_jump)
+    raise error_messages.overflow(min(time, limit), limit)
 
 
 cdef inline uint64_t advance(lc_atomic *counter, uint64_t remote, uint64_t events,

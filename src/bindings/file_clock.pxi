@@ -1,10 +1,10 @@
 # The rule of clock.h on a word in a mapped file, up to a limit that is covered on disk. Whatever
-# the limit refuses is tried again under the file's lock: see lamport_core/_storage/file.py.
+# the limit refuses is tried again under the file's lock: see _common/clock_file/file.py.
 
 from cpython.buffer cimport PyBUF_WRITABLE
 from libc.stdint cimport uintptr_t
 
-from lamport_core._storage.file import open_file
+from lamport_core._common.clock_file.file import open_file
 
 cdef extern from *:
     """
@@ -16,7 +16,7 @@ cdef extern from *:
     """
     const bint LC_HAS_GIL
 
-cdef enum:  # the words of the live block, as in _storage/layout.py
+cdef enum:  # the words of the live block, as in clock_file/layout.py
     COUNTER = 0
     LIMIT = 16
     LOCKED_TIME = 17
@@ -46,10 +46,10 @@ cdef class FileClock:
 
     def __cinit__(self, *arguments, **options):
         lc_store(&self.address, <uintptr_t>closed_words)
-        path, node, initial, max_jump = _signatures.file_clock(FileClock, *arguments, **options)
+        path, node, initial, max_jump = signatures.FileClock(*arguments, **options)
         self.own_node = as_node(node)
         cdef uint64_t time = as_integer(initial, "initial", LC_MAX_TIME)
-        max_jump = _checks.max_jump(max_jump)
+        max_jump = checks.max_jump(max_jump)
         self.file = open_file(path, self.own_node, time)
         self.path = self.file.path
         lc_store(&self.address, <uintptr_t>mapped_words(self.file))
@@ -149,7 +149,7 @@ cdef lc_atomic *mapped_words(file) except NULL:
 
 cdef object file_of(FileClock clock):
     if live_words(clock) == closed_words:
-        raise _refusals.closed(clock.path)
+        raise error_messages.closed(clock.path)
     return clock.file
 
 
@@ -161,14 +161,14 @@ def _advance_locked(file, uint64_t remote, uint64_t events, uint64_t highest, ui
     # First take the time back from the pure clocks. It only rises, so one check of the jump holds.
     time = advance(counter, lc_load(&words[LOCKED_TIME]), 0, LC_ANY_JUMP, LC_MAX_TIME)
     if highest > time and highest - time > max_jump:
-        raise _refusals.jump(highest, time, max_jump)
+        raise error_messages.jump(highest, time, max_jump)
     while True:
         limit = lc_load(&words[COVERED])
         lc_store_release(&words[LIMIT], limit)
         if lc_advance(counter, remote, events, LC_ANY_JUMP, limit, &step) == LC_ADVANCED:
             return step.before, step.after
         if step.after > LC_MAX_TIME:
-            raise _refusals.overflow(step.before, LC_MAX_TIME)
+            raise error_messages.overflow(step.before, LC_MAX_TIME)
         file.cover(step.after)
 
 

@@ -24,7 +24,7 @@ cdef int warn_of_fork(lc_atomic *born_at_depth) except -1:
     while depth != fork_depth:
         if lc_compare_swap(born_at_depth, &depth, fork_depth):
             try:
-                return PyErr_WarnEx(RuntimeWarning, _refusals.FORKED.encode(), 1)
+                return PyErr_WarnEx(RuntimeWarning, error_messages.FORKED.encode(), 1)
             except BaseException:
                 lc_store(born_at_depth, depth)
                 raise

@@ -2,7 +2,7 @@
 
 from cpython.time cimport time_ns
 
-cdef uint64_t max_word = _hybrid.MAX_WORD
+cdef uint64_t max_word = hybrid.MAX_WORD
 
 
 @cython.final
@@ -20,9 +20,9 @@ cdef class HybridClock:
     cdef object __weakref__
 
     def __cinit__(self, *arguments, **options):
-        node, max_drift_ms, now_ms = _signatures.hybrid_clock(HybridClock, *arguments, **options)
+        node, max_drift_ms, now_ms = signatures.HybridClock(*arguments, **options)
         self.own_node = as_node(node)
-        self.max_drift_ms, self.now_ms = _hybrid.checked_options(max_drift_ms, now_ms), now_ms
+        self.max_drift_ms, self.now_ms = hybrid.checked_options(max_drift_ms, now_ms), now_ms
         lc_store(&self.born_at_depth, fork_depth)
 
     @property
@@ -46,7 +46,7 @@ cdef class HybridClock:
         return f"<HybridClock at {new_hybrid_stamp(lc_load(&self.word), self.own_node)}>"
 
     def __reduce__(self):
-        raise _refusals.clock_copy("HybridClock")
+        raise error_messages.clock_copy("HybridClock")
 
 
 (<PyTypeObject *>HybridClock).tp_name = "lamport_core.HybridClock"
@@ -58,15 +58,15 @@ cdef inline object stamp_hybrid_event(HybridClock clock, uint64_t remote):
     if clock.now_ms is None:
         now = <uint64_t>max(time_ns(), 0) // 1_000_000
     else:
-        now = _hybrid.checked_now(clock.now_ms())
+        now = hybrid.checked_now(clock.now_ms())
     if cython.unlikely(remote >> 16 > now and (remote >> 16) - now > clock.max_drift_ms):
         if remote > lc_load(&clock.word):  # or else the wall has stepped back, and this is the past
-            raise _hybrid.drift(remote >> 16, now, clock.max_drift_ms)
+            raise hybrid.drift(remote >> 16, now, clock.max_drift_ms)
     # One below the wall time, so that the first event of a millisecond gets the counter 0.
     remote = min(max(remote, (now << 16) - (now > 0)), max_word)
     cdef PyObject *stamp = blank_hybrid_stamp()
     cdef lc_step step
     if cython.unlikely(lc_advance(&clock.word, remote, 1, LC_ANY_JUMP, max_word, &step)):
         Py_XDECREF(stamp)
-        raise _hybrid.overflow()
+        raise hybrid.overflow()
     return finish_hybrid_stamp(stamp, step.after, clock.own_node)

@@ -14,9 +14,10 @@ cdef class HybridStamp:
 
     __match_args__ = ("wall_ms", "counter", "node")
 
-    def __cinit__(self, *arguments, **options):
-        fields = _signatures.hybrid_stamp(HybridStamp, *arguments, **options)
-        self.word, self.own_node = _hybrid.checked(*fields)
+    def __cinit__(self, wall_ms, counter, node):
+        self.word = as_integer(wall_ms, "wall_ms", LC_MAX_TIME) << 16
+        self.word |= as_integer(counter, "counter", 0xffff)
+        self.own_node = as_node(node)
 
     @property
     def wall_ms(self):
@@ -36,7 +37,7 @@ cdef class HybridStamp:
     @staticmethod
     def parse(text):
         """Read the form that `str` gives, such as "1800000000000:3@7", or raise DecodeError."""
-        word, node = _hybrid.parse(text)
+        word, node = hybrid.parse(text)
         return new_hybrid_stamp(word, node)
 
     def to_bytes(self):
@@ -49,11 +50,11 @@ cdef class HybridStamp:
     @staticmethod
     def from_bytes(data):
         """Read the 10 bytes that `to_bytes` gives. Any other length raises DecodeError."""
-        word, node = _hybrid.from_bytes(data)
+        word, node = hybrid.from_bytes(data)
         return new_hybrid_stamp(word, node)
 
     def __richcmp__(self, other, int op):
-        if type(other) is not HybridStamp and type(other) not in _hybrid.stamp_types:
+        if type(other) is not HybridStamp and type(other) not in hybrid.stamp_types:
             return NotImplemented
         cdef HybridStamp theirs = as_hybrid_stamp(other)
         if self.word == theirs.word:
@@ -79,7 +80,7 @@ cdef class HybridStamp:
 (<PyTypeObject *>HybridStamp).tp_name = "lamport_core.HybridStamp"
 lc_set_owner(getattr(HybridStamp, "parse"), HybridStamp)
 lc_set_owner(getattr(HybridStamp, "from_bytes"), HybridStamp)
-_hybrid.stamp_types.append(HybridStamp)
+hybrid.stamp_types.append(HybridStamp)
 
 
 cdef inline PyObject *blank_hybrid_stamp() except NULL:
@@ -99,5 +100,5 @@ cdef object new_hybrid_stamp(uint64_t word, uint64_t node):
 cdef inline object as_hybrid_stamp(stamp):
     if type(stamp) is HybridStamp:
         return stamp
-    word, node = _hybrid.word_and_node(stamp)
+    word, node = hybrid.word_and_node(stamp)
     return new_hybrid_stamp(word, node)

@@ -19,7 +19,7 @@ cdef class IntClock:
 
     def _start_counter(self, initial, max_jump):
         cdef uint64_t time = as_integer(initial, "initial", LC_MAX_COUNT)
-        lc_store(&self.max_jump, _checks.max_jump(max_jump))
+        lc_store(&self.max_jump, checks.max_jump(max_jump))
         lc_store(&self.counter, time)
 
     @property

@@ -98,12 +98,12 @@ cdef class TotalOrder:
     cdef object __weakref__
 
     def __cinit__(self, *arguments, **options):
-        peers, node, eager, max_pending = _signatures.queue(TotalOrder, *arguments, **options)
+        peers, node, eager, max_pending = signatures.TotalOrder(*arguments, **options)
         self.order.eager = bool(eager)
         self.order.max_pending = as_integer(max_pending, "max_pending", LC_MAX_COUNT)
         if node is not None:
             add_sender(self, as_node(node), 0, LC_SELF)
-        for peer in _checks.nodes(peers, "peers"):
+        for peer in checks.nodes(peers, "peers"):
             add_sender(self, peer, 0, LC_PEER)
 
     def __dealloc__(self):
@@ -172,7 +172,7 @@ cdef class TotalOrder:
         with cython.critical_section(self):
             status = lc_order_remove(&self.order, checked)
         if status != LC_DONE:
-            raise _refusals.not_a_peer(checked)
+            raise error_messages.not_a_peer(checked)
 
     def __len__(self):
         with cython.critical_section(self):
@@ -182,7 +182,7 @@ cdef class TotalOrder:
         return f"<TotalOrder pending={len(self)} waiting_on={self.waiting_on()}>"
 
     def __reduce__(self):
-        raise _refusals.queue_copy()
+        raise error_messages.queue_copy()
 
     @classmethod
     def __class_getitem__(cls, item, /):
@@ -194,7 +194,7 @@ cdef int add_sender(TotalOrder queue, int node, uint64_t after, lc_role role) ex
     with cython.critical_section(queue):
         status = lc_order_add(&queue.order, node, after, role)
     if status == LC_KNOWN_SENDER:
-        raise _refusals.known_sender(node)
+        raise error_messages.known_sender(node)
     if status != LC_DONE:
         raise MemoryError
     return 0
@@ -204,13 +204,13 @@ cdef int refuse_message(
     TotalOrder queue, lc_order_status status, uint64_t key, uint64_t rival
 ) except -1:
     if status == LC_UNKNOWN_SENDER:
-        raise _refusals.unknown_sender(key)
+        raise error_messages.unknown_sender(key)
     if status == LC_NOT_RISING:
-        raise _refusals.not_rising(key, rival)
+        raise error_messages.not_rising(key, rival)
     if status == LC_TOO_LATE:
-        raise _refusals.too_late(key, rival)
+        raise error_messages.too_late(key, rival)
     if status == LC_BACKLOG:
-        raise _refusals.backlog(queue.order.max_pending)
+        raise error_messages.backlog(queue.order.max_pending)
     raise MemoryError
 
 

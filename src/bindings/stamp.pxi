@@ -113,10 +113,10 @@ cdef class Stamp:
         if type(text) is str and PyUnicode_IS_ASCII(text):
             if lc_read_text(<char *>PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), &key):
                 return new_stamp(key)
-        cdef bytes encoded = text if type(text) is bytes else _checks.text(text)
+        cdef bytes encoded = text if type(text) is bytes else checks.text(text)
         if lc_read_text(encoded, len(encoded), &key):
             return new_stamp(key)
-        raise _refusals.bad_text(encoded)
+        raise error_messages.bad_text(encoded)
 
     def to_bytes(self):
         """Return 8 big-endian bytes that sort like the stamp."""
@@ -130,7 +130,7 @@ cdef class Stamp:
         cdef uint8_t[LC_BYTES_SIZE + 1] window
         cdef int size = copy_window(data, 0, sizeof(window), window)
         if size != LC_BYTES_SIZE:
-            raise _refusals.bad_bytes(size)
+            raise error_messages.bad_bytes(size)
         return new_stamp(lc_read_bytes(window))
 
     def to_varint(self):
@@ -149,11 +149,11 @@ cdef class Stamp:
         cdef int size = copy_window(data, start, sizeof(window), window)
         cdef size_t used = lc_read_varint(window, size, &key)
         if not used:
-            raise _refusals.bad_varint(window[:size], start)
+            raise error_messages.bad_varint(window[:size], start)
         return new_stamp(key), start + used
 
     def __richcmp__(self, other, int op):
-        if type(other) is not Stamp and type(other) not in _checks.stamp_types:
+        if type(other) is not Stamp and type(other) not in checks.stamp_types:
             return NotImplemented
         return compare(self.packed, as_key(other), op)
 
@@ -184,7 +184,7 @@ cdef class Stamp:
 for _reader in "from_key", "parse", "from_bytes", "read_varint":
     lc_set_owner(getattr(Stamp, _reader), Stamp)
 del _reader
-_checks.stamp_types.append(Stamp)
+checks.stamp_types.append(Stamp)
 
 
 # A stamp is built through a raw pointer. Cython would raise and lower its count, and on 3.12 and
@@ -218,7 +218,7 @@ cdef inline bint compare(uint64_t mine, uint64_t theirs, int op) noexcept:
 cdef inline uint64_t as_key(stamp) except? 0xffffffffffffffff:
     if type(stamp) is Stamp:
         return (<Stamp>stamp).packed
-    return _checks.stamp_key(stamp)
+    return checks.stamp_key(stamp)
 
 
 cdef inline uint64_t as_time(value, name, uint64_t highest) except 0xffffffffffffffff:
@@ -227,4 +227,4 @@ cdef inline uint64_t as_time(value, name, uint64_t highest) except 0xfffffffffff
     cdef uint64_t time = lc_plain_int(value)
     if time <= highest:
         return time
-    return _checks.time_of(value, name, highest)
+    return checks.time_of(value, name, highest)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from ... import _checks
+from ..._common import checks
 
 MAX_MEMBERS = 256
 Tls = tuple[ssl.SSLContext, ssl.SSLContext]
@@ -73,7 +73,7 @@ def _bind_unix(path: str) -> socket.socket:
 
 def _parse(node: int, text: object) -> Address:
     if not isinstance(text, str):
-        raise _checks.wrong_type(f"the address of node {node}", '"HOST:PORT" or "unix:PATH"', text)
+        raise checks.wrong_type(f"the address of node {node}", '"HOST:PORT" or "unix:PATH"', text)
     text = text.strip()
     if text.startswith("unix:") and 5 < len(text) < 256:
         return Address(text[5:])
@@ -87,10 +87,10 @@ def _parse(node: int, text: object) -> Address:
 
 def checked_members(members: Mapping[int, str], node: int) -> dict[int, Address]:
     if not isinstance(members, Mapping):
-        raise _checks.wrong_type("members", "a mapping from node to address", members)
+        raise checks.wrong_type("members", "a mapping from node to address", members)
     if len(members) > MAX_MEMBERS:
         raise ValueError(f"a mesh may have {MAX_MEMBERS} members, got {len(members)}")
-    found = {_checks.node(member): _parse(member, text) for member, text in members.items()}
+    found = {checks.node(member): _parse(member, text) for member, text in members.items()}
     if node not in found:
         raise ValueError(f"members must list every member, and lacks this one, node {node}")
     if len(set(found.values())) < len(found):
@@ -117,4 +117,4 @@ def check_security(members: dict[int, Address], tls: Tls | None, insecure: bool)
             ):
                 raise ValueError("tls must be (server_context, client_context), in that order")
         case _:
-            raise _checks.wrong_type("tls", "(server_context, client_context)", tls)
+            raise checks.wrong_type("tls", "(server_context, client_context)", tls)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ..._clocks import Clock
+from ..._clocks.accepted import Clock
 from ...errors import DecodeError, GroupError
 from . import wire
 from .addresses import MAX_MEMBERS, Address, Tls

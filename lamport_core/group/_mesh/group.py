@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal, SupportsIndex
 
-from ... import _checks
 from ..._backend import Stamp
-from ..._clocks import Clock
+from ..._clocks.accepted import Clock
+from ..._common import checks
 from ...errors import DecodeError, OrderError
 from ...protocols import Broadcast, MutexMessage
 from .._base import MESSAGE_COST, Group, Waiters, seconds, wake
@@ -57,11 +57,11 @@ class MeshGroup(Group):
         if mutex not in list(MUTEXES):
             raise ValueError(f"mutex must be one of {list(MUTEXES)}, got {mutex!r}")
         self._join_timeout_s = seconds(join_timeout_s, "join_timeout_s")
-        self._window = Window(self._members, _checks.integer(window_bytes, "window_bytes", 2**40))
+        self._window = Window(self._members, checks.integer(window_bytes, "window_bytes", 2**40))
         self._batch_bytes = min(2**18, self._window.portion_bytes)
         peers = self._members.keys() - {self._node}
         self._core: Broadcast[bytes] = Broadcast(
-            self._node, peers, clock=self._clock, max_pending=_checks.MAX_COUNT
+            self._node, peers, clock=self._clock, max_pending=checks.MAX_COUNT
         )
         self._locks = Locks(MUTEXES[mutex], peers, self._clock, self._send_lock)
         self._door = Door(

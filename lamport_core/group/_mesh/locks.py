@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ..._backend import Stamp
-from ..._clocks import Clock
+from ..._clocks.accepted import Clock
 from ...protocols import LamportMutex, MutexMessage, RicartAgrawalaMutex
 from .._base import Waiters, wake
 

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from typing import Any, Literal, SupportsIndex
 
-from ... import _checks
 from ..._backend import Stamp
-from ..._clocks import Clock
+from ..._clocks.accepted import Clock
+from ..._common import checks
 from ...errors import DecodeError, GroupError
 from .._base import MESSAGE_COST, Group, Waiters, seconds, wake
 from . import records
@@ -47,16 +47,16 @@ class NatsGroup(Group):
     ) -> None:
         super().__init__(node, clock, deliver, timeout_s)
         if not isinstance(name, str):
-            raise _checks.wrong_type("name", "str", name)
+            raise checks.wrong_type("name", "str", name)
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name):
             raise ValueError(f"name must be 1 to 100 ASCII letters, digits, _ or -, got {name!r}")
         listed = servers.split(",") if isinstance(servers, str) else list(servers)
         self._servers = [url for server in listed if (url := str.strip(server))]
         if not self._servers:
             raise ValueError('servers is empty: give a URL such as "nats://127.0.0.1:4222"')
-        self._after = None if after == "now" else _checks.time_of(after, "after")
+        self._after = None if after == "now" else checks.time_of(after, "after")
         self._replicas = (
-            None if replicas is None else _checks.integer(replicas, "replicas", 5) or None
+            None if replicas is None else checks.integer(replicas, "replicas", 5) or None
         )
         self._lease_s = seconds(lease_s, "lease_s")
         self._beat_s = min(0.25, lease_s / 16, timeout_s / 4)

@@ -11,7 +11,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 
-from ..._checks import MAX_TIME
+from ..._common.checks import MAX_TIME
 from ...errors import DecodeError
 from . import records
 from .records import Kind, Record

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ... import _checks
 from ..._backend import Stamp
+from ..._common import checks
 from ..._common.log_lines import RESTAMPED, STAMPED, Name, Record
 from ...errors import DecodeError
 from .._json_line import kind, quote, read_pairs, unique_values, value_range, values_at
@@ -28,12 +28,12 @@ class Fields:
 
     def __init__(self, given: Mapping[str, str] | None = None) -> None:
         if not isinstance(given := {} if given is None else given, Mapping):
-            raise _checks.wrong_type("field", "a mapping from a field's name to its path", given)
+            raise checks.wrong_type("field", "a mapping from a field's name to its path", given)
         for name, path in given.items():
             if name not in FIELD_NAMES:
                 raise ValueError(f"a field's name is one of {', '.join(FIELD_NAMES)}, got {name!r}")
             if not isinstance(path, str):
-                raise _checks.wrong_type(f"the path of {name}", "str", path)
+                raise checks.wrong_type(f"the path of {name}", "str", path)
             if "" in path.split("."):
                 raise ValueError(f"a path is keys with dots between them, got {path!r}")
         self.given = dict(given)

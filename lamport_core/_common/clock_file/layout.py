@@ -5,7 +5,7 @@ Each part has a disk block to itself, so a torn write can spoil only the part be
 
 from binascii import crc32
 
-from ..errors import ClockFileError
+from ...errors import ClockFileError
 
 BLOCK = 4096
 SLOTS = (1 * BLOCK, 2 * BLOCK)

@@ -7,10 +7,10 @@ from _thread import _local
 from collections import Counter, deque
 from itertools import islice
 
-from . import _checks, _refusals
-from ._backend import LamportClock
-from ._checks import MAX_NODE
-from .errors import LamportError
+from .._backend import LamportClock
+from .._common import checks, error_messages
+from .._common.checks import MAX_NODE
+from ..errors import LamportError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class ShardedClock:
 
     def __init__(self, nodes: Iterable[SupportsIndex]) -> None:
         # More than MAX_NODE + 1 must hold a repeat, so an endless iterable is refused too.
-        self._unused = deque(islice(_checks.nodes(nodes, "nodes"), MAX_NODE + 2))
+        self._unused = deque(islice(checks.nodes(nodes, "nodes"), MAX_NODE + 2))
         if not self._unused:
             raise ValueError("nodes is empty: give one for each thread that runs at a time")
         ((node, times),) = Counter(self._unused).most_common(1)
@@ -59,7 +59,7 @@ class ShardedClock:
         return f"<ShardedClock with {in_use} of {len(self._shards) + len(self._unused)} in use>"
 
     def __reduce__(self) -> NoReturn:
-        raise _refusals.clock_copy("ShardedClock")
+        raise error_messages.clock_copy("ShardedClock")
 
     def _take_shard(self) -> LamportClock:
         self._synced.merge(0)  # warns in a forked child, where a new shard would not

@@ -6,7 +6,7 @@ import sys
 from itertools import islice
 from operator import length_hint
 
-from . import _checks
+from . import checks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,14 +31,14 @@ def too_many() -> ValueError:
 
 def items(times: Any) -> tuple[Any, ...]:
     """A snapshot of an argument that is not a one-dimensional buffer of integers."""
-    if isinstance(times, bytes | bytearray) or type(times) in _checks.stamp_types:
+    if isinstance(times, bytes | bytearray) or type(times) in checks.stamp_types:
         # These iterate as integers, but a stamp's node and its encoded bytes are not times.
         hint = " Give one stamp to recv, and decode bytes first."
-        raise _checks.wrong_type("times", "a collection of times", times, hint)
+        raise checks.wrong_type("times", "a collection of times", times, hint)
     try:
         iterator = iter(times)
     except (TypeError, NotImplementedError):  # the second is from a memoryview
-        raise _checks.wrong_type("times", "a flat buffer or iterable of times", times) from None
+        raise checks.wrong_type("times", "a flat buffer or iterable of times", times) from None
     try:
         expected = length_hint(times)
     except OverflowError:
@@ -51,4 +51,4 @@ def items(times: Any) -> tuple[Any, ...]:
 
 
 def time_at(index: int, value: object) -> int:
-    return _checks.time_of(value, f"times[{index}]")
+    return checks.time_of(value, f"times[{index}]")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from .._lock import Lock
+from ..lock import Lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

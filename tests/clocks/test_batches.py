@@ -9,15 +9,8 @@ from helpers import Index, in_threads
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lamport_core import (
-    MAX_TIME,
-    ClockJumpError,
-    ClockOverflowError,
-    Stamp,
-    _batches,
-    _native,
-    pure,
-)
+from lamport_core import MAX_TIME, ClockJumpError, ClockOverflowError, Stamp, _native, pure
+from lamport_core._common import batches
 
 VALUES = [5, 3, 90, 90, 0, 91, 127, 1, 2, 100, 126, 7, 8, 9, 10, 11, 120, 4, 127]
 
@@ -137,7 +130,7 @@ def test_a_bad_time_is_found_at_every_position(lib, bad, error):
 
 
 def test_an_endless_iterable_is_refused(lib, monkeypatch):
-    monkeypatch.setattr(_batches, "MAX_BATCH", 1000)
+    monkeypatch.setattr(batches, "MAX_BATCH", 1000)
     with pytest.raises(ValueError, match="limit of 1000"):
         lib.LamportClock(1).recv_many(itertools.count())
 

@@ -4,8 +4,8 @@ import os
 import warnings
 from _weakrefset import WeakSet
 
-from . import _refusals
-from ._lock import Lock
+from . import error_messages
+from .lock import Lock
 
 
 class ForkGuard:
@@ -25,7 +25,7 @@ class ForkGuard:
             self.lock.release()
         if forked:
             try:
-                warnings.warn(_refusals.FORKED, RuntimeWarning, stacklevel=stacklevel)
+                warnings.warn(error_messages.FORKED, RuntimeWarning, stacklevel=stacklevel)
             except BaseException:
                 self.forked = True
                 raise

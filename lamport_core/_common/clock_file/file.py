@@ -18,9 +18,9 @@ import weakref
 from contextlib import suppress
 from functools import partial
 
-from .._checks import MAX_TIME
-from ..errors import ClockFileError
-from . import layout, system, turns
+from ...errors import ClockFileError
+from ..checks import MAX_TIME
+from . import layout, process_lock, system
 from .layout import COUNTER, COVERED, LIMIT, LOCKED_TIME, STRIDE
 
 TYPE_CHECKING = False
@@ -41,11 +41,11 @@ class ClockFile:
         self.path, self.node, self._fd = path, node, fd
         self._unlock = system.unlocker(fd)
         self._closers: list[Callable[[], object]] = [partial(os.close, fd)]
-        weakref.finalize(self, turns.between, partial(_close, self._closers)).atexit = False
+        weakref.finalize(self, process_lock.between, partial(_close, self._closers)).atexit = False
 
     def locked(self, job: Callable[..., _Result], *arguments: Any) -> _Result:
         """Run `job` while every other thread and process is kept out."""
-        result: _Result = turns.take(self._with_file_lock, job, arguments)
+        result: _Result = process_lock.take(self._with_file_lock, job, arguments)
         return result
 
     def _with_file_lock(self, job: Callable[..., _Result], arguments: tuple[Any, ...]) -> _Result:
@@ -143,7 +143,7 @@ def open_file(path: Any, node: int, initial: int) -> ClockFile:
             "a FileClock works only in the main interpreter, since file locks cannot keep one "
             "process's interpreters apart. Under mod_wsgi, set WSGIApplicationGroup %{GLOBAL}."
         )
-    return turns.take(_open, os.path.realpath(os.fsdecode(path)), node, initial)
+    return process_lock.take(_open, os.path.realpath(os.fsdecode(path)), node, initial)
 
 
 def _open(path: str, node: int, initial: int) -> ClockFile:

@@ -9,7 +9,7 @@ import pytest
 from helpers import needs_unix
 
 from lamport_core import ClockFileError
-from lamport_core._storage import system
+from lamport_core._common.clock_file import system
 
 pytestmark = needs_unix
 BLOCK = 4096

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from enum import Enum
 
-from . import _checks, _pickling, _refusals
-from ._checks import MAX_COUNT
-from ._forks import ForkGuard
-from .errors import ClockOverflowError, DecodeError
+from .. import _pickling
+from .._common import checks, error_messages
+from .._common.checks import MAX_COUNT
+from .._common.fork_guard import ForkGuard
+from ..errors import ClockOverflowError, DecodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,8 +36,8 @@ def _node(value: Any) -> str | int:
     """JSON turns the key 7 into "7", so those must be one node."""
     if not isinstance(value, str):
         if not hasattr(value, "__index__"):
-            raise _checks.wrong_type("node", "a str or an integer", value)
-        return _checks.integer(value, "node", MAX_COUNT)
+            raise checks.wrong_type("node", "a str or an integer", value)
+        return checks.integer(value, "node", MAX_COUNT)
     if value.isdecimal() and len(value) < 20 and str(number := int(value)) == value:
         return number if number <= MAX_COUNT else value
     return str.__str__(value)
@@ -58,8 +59,8 @@ class VectorStamp(Mapping[str | int, int]):
     def __new__(cls, mapping: Mapping[Any, int]) -> VectorStamp:
         if not isinstance(mapping, Mapping):
             hint = " Read text with VectorStamp.parse."
-            raise _checks.wrong_type("mapping", "a mapping from node to count", mapping, hint)
-        counts = {_node(n): _checks.integer(c, "a count", MAX_COUNT) for n, c in mapping.items()}
+            raise checks.wrong_type("mapping", "a mapping from node to count", mapping, hint)
+        counts = {_node(n): checks.integer(c, "a count", MAX_COUNT) for n, c in mapping.items()}
         if len(counts) < len(mapping):
             raise ValueError("mapping has one node twice, as an integer and as a string")
         return _new_stamp({node: count for node, count in counts.items() if count})
@@ -70,7 +71,7 @@ class VectorStamp(Mapping[str | int, int]):
         import json
 
         if not isinstance(text, str | bytes | bytearray):
-            raise _checks.wrong_type("text", "str or bytes", text)
+            raise checks.wrong_type("text", "str or bytes", text)
         try:
             return VectorStamp(json.loads(text))
         except (ValueError, TypeError, RecursionError):
@@ -147,7 +148,7 @@ def _new_stamp(counts: dict[str | int, int]) -> VectorStamp:
 
 def _not_a_stamp(name: str, value: object) -> TypeError:
     hint = " Build one with VectorStamp(mapping) or VectorStamp.parse(text)."
-    return _checks.wrong_type(name, "a VectorStamp", value, hint)
+    return checks.wrong_type(name, "a VectorStamp", value, hint)
 
 
 _NOTHING = _new_stamp({})
@@ -210,4 +211,4 @@ class VectorClock:
         return f"<VectorClock node={self._node!r} at {self._latest}>"
 
     def __reduce__(self) -> NoReturn:
-        raise _refusals.clock_copy("VectorClock")
+        raise error_messages.clock_copy("VectorClock")

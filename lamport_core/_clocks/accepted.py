@@ -1,14 +1,14 @@
 """The clocks that protocols, groups and services accept."""
 
-from . import _checks
-from ._backend import FileClock, LamportClock
+from .._backend import FileClock, LamportClock
+from .._common import checks
 
 Clock = LamportClock | FileClock
 
 
 def check_clock(clock: Clock) -> Clock:
     if not all(hasattr(type(clock), member) for member in ("node", "send", "merge")):  # either twin
-        raise _checks.wrong_type("clock", "a LamportClock or FileClock", clock)
+        raise checks.wrong_type("clock", "a LamportClock or FileClock", clock)
     return clock
 
 

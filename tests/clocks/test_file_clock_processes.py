@@ -135,7 +135,7 @@ def test_forked_and_spawned_workers_share_the_clock(python, tmp_path):
 def test_a_fork_while_one_thread_owns_a_clock_and_another_syncs(python):
     code = """if True:
         import os, signal, threading, lamport_core
-        from lamport_core._storage import system
+        from lamport_core._common.clock_file import system
         own, inside, done = threading.local(), threading.Semaphore(0), threading.Event()
 
         def keep():

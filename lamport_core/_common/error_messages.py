@@ -1,7 +1,6 @@
 """The words of every refusal that both backends make: the value, the limit and the way out."""
 
-from ._checks import MAX_NODE, MAX_TIME
-from .errors import (
+from ..errors import (
     BacklogError,
     ClockFileError,
     ClockJumpError,
@@ -9,6 +8,7 @@ from .errors import (
     DecodeError,
     OrderError,
 )
+from .checks import MAX_NODE, MAX_TIME
 
 FORKED = (
     "this clock was copied by fork(), so parent and child will issue the same stamps. "

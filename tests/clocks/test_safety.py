@@ -89,7 +89,7 @@ def test_nothing_leaks_on_any_path(lib):
     ],
 )
 def test_the_interpreter_survives(python, scenario):
-    output = python("-X", "dev", ROOT / "tests" / "abuse.py", scenario)
+    output = python("-X", "dev", ROOT / "tests" / "clocks" / "abuse.py", scenario)
     if output.startswith("skip"):
         pytest.skip(output)
     assert output == "survived\n"

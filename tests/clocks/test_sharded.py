@@ -6,12 +6,13 @@ from itertools import count
 import pytest
 from helpers import in_threads, needs_fork
 
-from lamport_core import LamportError, ShardedClock, _sharded
+from lamport_core import LamportError, ShardedClock
+from lamport_core._clocks import sharded
 
 
 @pytest.fixture(autouse=True)
 def on_each_backend(lib, monkeypatch):
-    monkeypatch.setattr(_sharded, "LamportClock", lib.LamportClock)
+    monkeypatch.setattr(sharded, "LamportClock", lib.LamportClock)
 
 
 def in_a_thread(job):

@@ -5,9 +5,9 @@ A stamp's *word* is wall_ms << 16 | counter, so a full counter carries into the 
 
 from __future__ import annotations
 
-from . import _checks, _refusals
-from ._checks import ANY_JUMP, MAX_COUNT, MAX_NODE, MAX_TIME
-from .errors import ClockJumpError, ClockOverflowError, DecodeError
+from ..errors import ClockJumpError, ClockOverflowError, DecodeError
+from . import checks, error_messages
+from .checks import ANY_JUMP, MAX_COUNT, MAX_NODE, MAX_TIME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,19 +19,19 @@ stamp_types: list[type] = []  # each backend adds its HybridStamp
 
 
 def checked(wall_ms: object, counter: object, node: object) -> tuple[int, int]:
-    word = _checks.integer(wall_ms, "wall_ms", MAX_TIME) << 16
-    return word | _checks.integer(counter, "counter", MAX_NODE), _checks.node(node)
+    word = checks.integer(wall_ms, "wall_ms", MAX_TIME) << 16
+    return word | checks.integer(counter, "counter", MAX_NODE), checks.node(node)
 
 
 def word_and_node(stamp: Any) -> tuple[int, int]:
     if type(stamp) not in stamp_types:
         hint = " Read text with HybridStamp.parse." if isinstance(stamp, str | bytes) else ""
-        raise _checks.wrong_type("stamp", "a HybridStamp", stamp, hint)
+        raise checks.wrong_type("stamp", "a HybridStamp", stamp, hint)
     return checked(*stamp)
 
 
 def parse(text: object) -> tuple[int, int]:
-    encoded = _checks.text(text)
+    encoded = checks.text(text)
     wall_ms, _, rest = encoded.strip().partition(b":")
     counter, _, node = rest.partition(b"@")
     try:
@@ -45,23 +45,23 @@ def parse(text: object) -> tuple[int, int]:
 
 
 def from_bytes(data: object) -> tuple[int, int]:
-    window = _checks.window(data, 0, 11)
+    window = checks.window(data, 0, 11)
     if len(window) != 10:
-        raise _refusals.bad_bytes(len(window), 10, "a hybrid stamp")
+        raise error_messages.bad_bytes(len(window), 10, "a hybrid stamp")
     return int.from_bytes(window[:8]), int.from_bytes(window[8:])
 
 
 def checked_options(max_drift_ms: object, now_ms: object) -> int:
     if now_ms is not None and not callable(now_ms):
-        raise _checks.wrong_type("now_ms", "a function that returns milliseconds", now_ms)
+        raise checks.wrong_type("now_ms", "a function that returns milliseconds", now_ms)
     if max_drift_ms is None:
         return ANY_JUMP
-    return _checks.integer(max_drift_ms, "max_drift_ms", MAX_COUNT, " None turns the check off.")
+    return checks.integer(max_drift_ms, "max_drift_ms", MAX_COUNT, " None turns the check off.")
 
 
 def checked_now(value: object) -> int:
     hint = " Use whole milliseconds, such as time.time_ns() // 1_000_000."
-    return _checks.integer(value, "the result of now_ms", MAX_TIME, hint)
+    return checks.integer(value, "the result of now_ms", MAX_TIME, hint)
 
 
 def drift(remote_ms: int, now_ms: int, max_drift_ms: int) -> ClockJumpError:
