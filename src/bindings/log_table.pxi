@@ -167,8 +167,8 @@ cdef class LogTable:
         cdef lc_replayed_node *node
         cdef bint has_room
         self.require(GROUPED)
-        if lc_first_unmatched(table) != LC_NONE:
-            raise RuntimeError("a replay needs the send of every message")
+        if lc_first_unmatched(table) != LC_NONE or lc_first_resend(table) != LC_NONE:
+            raise RuntimeError("a replay needs exactly one send of every message")
         memset(&replay, 0, sizeof(replay))
         waits = []
         try:

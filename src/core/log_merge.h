@@ -11,7 +11,9 @@
 
 #include "log_scan.h"
 
-enum { LC_CHUNK_SIZE = 1 << 14 };
+#ifndef LC_CHUNK_SIZE
+#define LC_CHUNK_SIZE (1 << 14)
+#endif
 
 typedef struct {
     size_t users, used, size;
@@ -269,7 +271,7 @@ static inline bool lc_merger_release(lc_merger *merger, size_t enough) {
         lc_entry *entry = merger->heads.at[0], *last = merger->highest_written, *next = NULL;
         if (merger->refuses_repeats && last && last->stream != entry->stream &&
             !lc_compare_stamps(entry, last)) {
-            merger->repeat = entry;
+            lc_keep_entry(&merger->repeat, entry);
             break;
         }
         if (!lc_write_entry(merger, entry)) return false;
@@ -300,7 +302,7 @@ static inline void lc_merger_free(lc_merger *merger) {
         lc_chunk_drop(stream->chunk);
     }
     lc_entries_free(&merger->heads, 0);
-    lc_keep_entry(&merger->highest_written, NULL);
+    lc_keep_entry(&merger->highest_written, NULL), lc_keep_entry(&merger->repeat, NULL);
     free(merger->streams), free(merger->out.at);
     *merger = (lc_merger){0};
 }

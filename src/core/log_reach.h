@@ -111,7 +111,8 @@ static inline bool lc_leads_to(const lc_table *table, lc_reach *reach, uint32_t 
             for (uint32_t at = number; at < *from && table->time[*row] < table->time[b];
                  at++, row++) {
                 uint32_t message = table->send[*row];
-                if (message == LC_NONE) continue;
+                /* Only a message's first send counts, so `pending` has room for every receive. */
+                if (message == LC_NONE || table->sender[message] != *row) continue;
                 const uint32_t *it =
                     reach->receivers + (message ? reach->receivers_end[message - 1] : 0);
                 const uint32_t *end = reach->receivers + reach->receivers_end[message];

@@ -17,7 +17,7 @@
 #if defined(__GNUC__)
 #define LC_PREFETCH(address) __builtin_prefetch(address)
 #else
-#define LC_PREFETCH(address) ((void)0)
+#define LC_PREFETCH(address) ((void)(address))
 #endif
 
 /* An array of zeros. Even an empty one is not NULL. */

@@ -74,8 +74,8 @@ static inline lc_name lc_names_get(const lc_names *names, uint32_t id) {
 /* For the usual sizes of a name, two comparisons that overlap are quicker than a call. */
 static inline bool lc_same_bytes(const char *a, const char *b, size_t size) {
     if (size < 4 || size > 16) return !memcmp(a, b, size);
-    if (size < 8) return !memcmp(a, b, 4) & !memcmp(a + size - 4, b + size - 4, 4);
-    return !memcmp(a, b, 8) & !memcmp(a + size - 8, b + size - 8, 8);
+    if (size < 8) return !memcmp(a, b, 4) && !memcmp(a + size - 4, b + size - 4, 4);
+    return !memcmp(a, b, 8) && !memcmp(a + size - 8, b + size - 8, 8);
 }
 
 /* The slot that has this name, or the free one where it belongs. */
