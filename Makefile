@@ -5,9 +5,12 @@ BIN := $(VENV)/bin
 SOURCES := pyproject.toml setup.py $(wildcard src/*/*)
 LOGS ?= examples/atlasmart.jsonl
 
-C_TEST := -std=c11 -O2 -g -Wall -Wextra -Werror -pthread -Isrc/core tests/c/headers.c
+C_FLAGS := -std=c11 -O2 -g -Wall -Wextra -Werror -Isrc/core
+C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+SEEDS := $(sort $(wildcard tests/c/seeds/*))
 
-.PHONY: run test bench bench-logs bench-groups contention bench-check lint test-c test-aarch64 check-msvc test-wheel clean
+.PHONY: run test bench bench-logs bench-groups contention bench-check lint test-c fuzz test-aarch64 check-msvc test-wheel clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
@@ -56,12 +59,25 @@ lint: $(VENV)/.built $(VENV)/.group-lint
 test-c:
 	@mkdir -p build
 	$(CC) $(C_TEST) -fsanitize=thread -o build/tsan && build/tsan
-	$(CC) $(C_TEST) -fsanitize=address,undefined -fno-sanitize-recover=all -o build/asan && build/asan
+	$(CC) $(C_TEST) $(SANITIZE) -o build/asan && build/asan
 	$(CC) $(C_TEST) -o build/plain && build/plain
+	$(CC) $(C_FLAGS) -Og $(SANITIZE) tests/c/run_seeds.c -o build/seeds && build/seeds 4000 $(SEEDS)
+
+# Needs clang. An input that fails is saved in build/, and `build/fuzz FILE` runs it again.
+# Tracing comparisons makes it several times slower, and the dictionary has what it would find.
+SECONDS ?= 300
+fuzz:
+	@mkdir -p build/corpus
+	clang $(C_FLAGS) $(SANITIZE) -fsanitize=fuzzer -fno-sanitize-coverage=trace-cmp \
+	    tests/c/fuzz_logs.c -o build/fuzz
+	build/fuzz -max_total_time=$(SECONDS) -max_len=2048 -timeout=10 -dict=tests/c/fuzz_logs.dict \
+	    -artifact_prefix=build/ $(ARGS) build/corpus tests/c/seeds
 
 test-aarch64:
 	@mkdir -p build
 	aarch64-linux-gnu-gcc $(C_TEST) -static -o build/aarch64 && qemu-aarch64 build/aarch64
+	aarch64-linux-gnu-gcc $(C_FLAGS) tests/c/run_seeds.c -static -o build/aarch64-seeds
+	qemu-aarch64 build/aarch64-seeds 4000 $(SEEDS)
 
 # -femit-all-decls compiles the inline functions too, though nothing calls them.
 check-msvc:
