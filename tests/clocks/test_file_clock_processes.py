@@ -7,6 +7,8 @@ import time
 import pytest
 from helpers import ROOT, needs_fork, needs_unix
 
+only_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs the locks of Linux")
+
 OPEN_ON_A_WORD = """
 import sys, lamport_core
 print("ready", flush=True)
@@ -54,6 +56,72 @@ def test_native_and_pure_processes_share_a_clock(spawn):
     count_together([spawn("-c", COUNT, "clock", LAMPORT_CORE_NO_EXTENSIONS=n) for n in "0101"])
 
 
+COPY_MEANWHILE = f"""{OPEN_ON_A_WORD}
+import os, shutil, threading
+def back_up():
+    while True:
+        shutil.copy(sys.argv[1], f"copy{{os.getpid()}}")
+threading.Thread(target=back_up, daemon=True).start()
+sys.setswitchinterval(1e-5)
+print(*(clock.recv(clock.time + 2**27 * (n % 20 == 0)).time for n in range(2100)), flush=True)
+sys.stdin.readline()
+"""
+
+
+@only_linux
+def test_a_thread_may_copy_the_file(spawn):
+    count_together([spawn("-c", COPY_MEANWHILE, "clock") for _ in range(3)])
+
+
+@only_linux
+@pytest.mark.parametrize("fork", ["os.fork", "ctypes.PyDLL(None).fork"], ids=["hooks", "no hooks"])
+def test_the_mutex_keeps_out_a_child_and_the_first_release_after_a_close(python, fork):
+    """The first release takes the same byte with lockf."""
+    code = f"""if True:
+        import ctypes, fcntl, os, time, lamport_core
+        from lamport_core._common.clock_file.file import open_file
+        file = open_file("clock", 7, 0)
+        go, tell = os.pipe()
+        if not {fork}():
+            os.read(go, 1)
+            try:
+                fcntl.lockf(os.open("clock", os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 2**20)
+            except OSError:
+                os.write(1, b"refused ")
+            open("waiting", "w").close()
+            file.locked(os.write, 1, b"child")
+            os._exit(0)
+
+        def hold():
+            open("clock").close()
+            os.write(tell, b"x")
+            while not os.path.exists("waiting"):
+                time.sleep(0.01)
+            time.sleep(0.1)
+            os.write(1, b"parent ")
+
+        file.locked(hold)
+        os.wait()
+    """
+    assert python("-c", code) == "refused parent child"
+
+
+@needs_fork
+def test_an_idle_child_does_not_keep_a_killed_parents_lock(spawn):
+    code = """if True:
+        import os, signal, sys
+        from lamport_core._common.clock_file.file import open_file
+        file = open_file("clock", 7, 0)
+        if not os.fork():
+            sys.stdin.read()
+            os._exit(0)
+        file.locked(os.kill, os.getpid(), signal.SIGKILL)
+    """
+    assert spawn("-c", code).wait() == -9
+    other = spawn("-c", "import lamport_core; print(lamport_core.FileClock('clock', 7).tick())")
+    assert (other.wait(60), other.stdout.read()) == (0, "1@7\n")
+
+
 def test_kill_9_at_any_moment(lib, spawn, tmp_path):
     chance, highest = random.Random(4), {}
     for attempt in range(12):
@@ -90,7 +158,7 @@ def test_kill_9_at_each_system_call(python):
                 setattr(module, name, call)
             for name in "open", "write", "fsync", "link", "unlink", "close":
                 watch(os, name)
-            watch(fcntl, "lockf")
+            watch(fcntl, "lockf"), watch(fcntl, "fcntl")
 
         for nth in itertools.count(1):
             read, write = os.pipe()

@@ -21,6 +21,7 @@ from functools import partial
 from ...errors import ClockFileError
 from ..checks import MAX_TIME
 from . import layout, process_lock, system
+from .file_lock import FileLock
 from .layout import COUNTER, COVERED, LIMIT, LOCKED_TIME, STRIDE
 
 TYPE_CHECKING = False
@@ -39,25 +40,28 @@ class ClockFile:
 
     def __init__(self, path: str, node: int, fd: int) -> None:
         self.path, self.node, self._fd = path, node, fd
-        self._unlock = system.unlocker(fd)
         self._closers: list[Callable[[], object]] = [partial(os.close, fd)]
-        weakref.finalize(self, process_lock.between, partial(_close, self._closers)).atexit = False
+        weakref.finalize(
+            self, process_lock.run_when_free, partial(_close, self._closers)
+        ).atexit = False
+        self._lock = FileLock(fd, path)
+        self._closers.append(self._lock.close)
 
     def locked(self, job: Callable[..., _Result], *arguments: Any) -> _Result:
         """Run `job` while every other thread and process is kept out."""
-        result: _Result = process_lock.take(self._with_file_lock, job, arguments)
+        result: _Result = process_lock.run(self._with_file_lock, job, arguments)
         return result
 
     def _with_file_lock(self, job: Callable[..., _Result], arguments: tuple[Any, ...]) -> _Result:
         try:
-            system.lock(self._fd)
+            self._lock.acquire()
             return job(*arguments)
         except OSError as error:
             if error.errno and error.filename is None:
                 error.filename = self.path
             raise
         finally:
-            self._unlock()
+            self._lock.release()
 
     def time(self) -> int:
         words = self.words
@@ -96,7 +100,7 @@ class ClockFile:
     def _is_in_place(self) -> bool:
         status = os.fstat(self._fd)
         try:
-            return os.path.samestat(status, os.stat(self.path))
+            return system.identity(status) == system.identity(os.stat(self.path))
         except FileNotFoundError:
             return False
         except PermissionError:  # a worker that gave up its rights after opening
@@ -117,14 +121,14 @@ class ClockFile:
         self._closers.append(mapping.close)
         self.words = memoryview(mapping)[layout.LIVE :].cast("Q")
         self._closers.append(self.words.release)
-        if not system.others_present(self._fd):
+        if not self._lock.others_present():
             # Whoever created the file may have died before its name was on disk.
             system.sync_folder(os.path.dirname(self.path))
             self._skip_to(bound)
             self.words[COVERED] = 0
             if self.words[COUNTER] > bound:  # torn: no running clock gets there
                 self.words[COUNTER] = bound
-        system.mark_present(self._fd)
+        self._lock.mark_present()
 
 
 def _close(closers: list[Callable[[], object]]) -> None:
@@ -132,7 +136,7 @@ def _close(closers: list[Callable[[], object]]) -> None:
         closers.pop()()
 
 
-# A process cannot see its own mark of presence, so its clocks on one file share one ClockFile.
+# A process may not see its own shared lock, so its clocks on one file share one ClockFile.
 _open_files: weakref.WeakValueDictionary[object, ClockFile] = weakref.WeakValueDictionary()
 
 
@@ -143,7 +147,7 @@ def open_file(path: Any, node: int, initial: int) -> ClockFile:
             "a FileClock works only in the main interpreter, since file locks cannot keep one "
             "process's interpreters apart. Under mod_wsgi, set WSGIApplicationGroup %{GLOBAL}."
         )
-    return process_lock.take(_open, os.path.realpath(os.fsdecode(path)), node, initial)
+    return process_lock.run(_open, os.path.realpath(os.fsdecode(path)), node, initial)
 
 
 def _open(path: str, node: int, initial: int) -> ClockFile:
@@ -154,14 +158,13 @@ def _open(path: str, node: int, initial: int) -> ClockFile:
         status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise ClockFileError(f"{path} is not a clock file, but a folder, pipe or device")
-    file = _open_files.get((path, node, status.st_dev, status.st_ino))
+    file = _open_files.get((path, node, system.identity(status)))
     if file is not None:
         file._with_file_lock(file._read_bounds, ())
         return file
     file = ClockFile(path, node, os.open(path, system.READ_WRITE))
     file._with_file_lock(file._join, ())
-    status = os.fstat(file._fd)
-    _open_files[path, node, status.st_dev, status.st_ino] = file
+    _open_files[path, node, system.identity(os.fstat(file._fd))] = file
     return file
 
 

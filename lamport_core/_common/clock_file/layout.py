@@ -27,16 +27,16 @@ _REMEDY = (
 )
 
 
-def _sealed(data: bytes) -> bytes:
+def _with_checksum(data: bytes) -> bytes:
     return data + crc32(data).to_bytes(4, "little")
 
 
 def _header(node: int) -> bytes:
-    return _sealed(_MAGIC + _VERSION.to_bytes(2, "little") + node.to_bytes(2, "little"))
+    return _with_checksum(_MAGIC + _VERSION.to_bytes(2, "little") + node.to_bytes(2, "little"))
 
 
 def slot(bound: int) -> bytes:
-    return _sealed(bound.to_bytes(8, "little"))
+    return _with_checksum(bound.to_bytes(8, "little"))
 
 
 def new_file(node: int, bound: int) -> bytes:
@@ -53,8 +53,8 @@ def read_bounds(data: bytes, path: str, node: int) -> list[int]:
     if not _MAGIC.startswith(data[:8]):
         raise ClockFileError(f"{path} is not a clock file. Give the clock a path of its own.")
     version, owner = (int.from_bytes(data[at : at + 2], "little") for at in (8, 10))
-    sound = data[:16] == _sealed(data[:12])
-    if sound and version > _VERSION:
+    is_intact = data[:16] == _with_checksum(data[:12])
+    if is_intact and version > _VERSION:
         raise ClockFileError(
             f"{path} has format version {version}, and this release reads up to {_VERSION}. "
             "Upgrade lamport-core."

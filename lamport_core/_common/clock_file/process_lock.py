@@ -1,7 +1,7 @@
 """Lets one thread of this process at a time lock, open or close any clock file.
 
-A file lock does not keep out the process's other threads, and Unix drops it as soon as the process
-closes any descriptor of that file. So files are closed only between turns.
+A file lock does not keep out the process's other threads, and most Unix systems drop it when the
+process closes any descriptor of that file. So files are closed only while no job is running.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _pid = os.getpid()
 _postponed: list[Callable[[], object]] = []
 
 
-def take(job: Callable[..., _Result], *arguments: Any) -> _Result:
+def run(job: Callable[..., _Result], *arguments: Any) -> _Result:
     global _busy
     lock = _own_lock()
     _ = lock.acquired
@@ -44,8 +44,8 @@ def take(job: Callable[..., _Result], *arguments: Any) -> _Result:
         lock.release()
 
 
-def between(job: Callable[[], object]) -> None:
-    """Run `job` outside every turn. A finalizer may call this in the middle of one."""
+def run_when_free(job: Callable[[], object]) -> None:
+    """Run `job` now, or after the one that is running, since a finalizer may interrupt that."""
     lock = _own_lock()
     _ = lock.acquired
     try:
