@@ -1,13 +1,13 @@
 """`lamport merge`."""
 
 import argparse
-from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from os.path import realpath
 
 from .. import trace
 from ..errors import TraceError
 from . import _options
+from ._following import Supervisor
 from ._output import STDOUT, write_blocks
 from ._terminal import Progress
 
@@ -44,40 +44,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
     output, files, follow = arguments.output, arguments.files, arguments.follow
-    in_place = output != STDOUT and realpath(output) in map(realpath, files)
-    if follow and in_place:
-        raise TraceError(f"{output}: with --follow, the output cannot be one of the inputs")
-    if arguments.delay is not None and not follow:
+    options, supervisor = _options.reading(arguments, progress), Supervisor(output, progress)
+    if follow:
+        supervisor.check(files)
+        options["progress"] = lambda events: supervisor.attend(events, lines.notes)
+    elif arguments.delay is not None:
         raise TraceError("--delay needs --follow")
-    lines = trace.merge_files(
+    lines: trace.Lines = trace.merge_files(
         *files,
         window=arguments.window,
         follow=follow,
         delay=1 if arguments.delay is None else arguments.delay,
-        refuse_repeats=in_place,  # a second `merge *.jsonl -o all.jsonl` would double every event
-        **_options.reading(arguments, progress),
+        # A second `merge *.jsonl -o all.jsonl` would double every event.
+        refuse_repeats=output != STDOUT and realpath(output) in map(realpath, files),
+        **options,
     )
-    said: set[str] = set()
-
-    def say_new_notes() -> None:
-        for note in lines.notes:
-            if note not in said:
-                said.add(note)
-                progress.say(note)
-
-    def with_early_notes() -> Iterator[bytes]:
-        """A run that may never end says at once when there is a new kind of note."""
-        kinds = 0
-        for block in lines.blocks():
-            yield block
-            if kinds < (kinds := len(lines.notes)):
-                say_new_notes()
-
-    with closing(lines):
+    with closing(lines), supervisor.running() if follow else nullcontext():
         try:
-            blocks = with_early_notes() if follow else lines.blocks()
-            write_blocks(output, blocks, progress.stop, as_they_come=follow)
+            write_blocks(output, lines.blocks(), progress.stop, as_they_come=follow)
         except KeyboardInterrupt:
-            say_new_notes()
+            supervisor.say_new(lines.notes)
             raise
-    say_new_notes()
+    supervisor.say_new(lines.notes)

@@ -23,7 +23,8 @@ def _run_node(log: LogColumns, history: list[int], sent: list[Name]) -> Iterator
     clock, times = LamportClock(0), log.times
     for row in history:
         for message in log.recvs[row]:
-            send = log.senders[message]
+            if (send := log.senders.get(message)) is None:
+                continue
             if not times[send]:
                 yield row, message
             clock.merge(times[send])

@@ -1,5 +1,6 @@
 """Runs a generator in a second thread, a few items ahead of its consumer."""
 
+import os
 import sys
 import threading
 from collections.abc import Generator
@@ -19,7 +20,7 @@ class Ahead(Generic[_Item]):
     def __init__(self, items: Generator[_Item], depth: int) -> None:
         self._results: SimpleQueue[tuple[_Item] | BaseException] = SimpleQueue()
         self._credits: SimpleQueue[None] = SimpleQueue()
-        self._is_stopped = False
+        self._is_stopped, self._pid = False, os.getpid()
         for _ in range(depth):
             self._credits.put(None)
         self._thread = threading.Thread(target=self._run, args=[items], daemon=True)
@@ -29,6 +30,10 @@ class Ahead(Generic[_Item]):
         return self
 
     def __next__(self) -> _Item:
+        if self._pid != os.getpid():
+            raise RuntimeError(
+                "these lines were begun before a fork, and only the parent can go on"
+            )
         result = self._results.get()
         if isinstance(result, BaseException):
             raise result
@@ -64,7 +69,11 @@ def read_ahead(items: Generator[_Item], depth: int) -> Generator[_Item]:
     except BaseException:
         items.close()
         raise
-    rest = Ahead(items, depth)
+    try:
+        rest = Ahead(items, depth)
+    except RuntimeError:  # no thread can start: at exit, or under a limit
+        yield from items
+        return
     try:
         yield from rest
     finally:

@@ -98,24 +98,26 @@ def merge_files(
 
     A line may follow `window` later ones of its file. With `follow`, it goes on as the files grow
     and rotate, and waits `delay` seconds for a silent one. With `refuse_repeats`, a stamp that two
-    files share is a fault.
+    files share is a fault. While it follows, `progress` is also called as it waits, and can raise
+    an exception to stop it.
     """
     window = checks.integer(window, "window", checks.MAX_COUNT)
     if not isinstance(delay, int | float):
         raise checks.wrong_type("delay", "a number of seconds", delay)
     if not 0 <= delay < float("inf"):
         raise ValueError(f"delay must be a number of seconds from 0, got {delay}")
-    logs = Input(paths, field, unwrap, stray, progress)
+    logs = Input(paths, field, unwrap, stray, progress, has_messages=False)
     merger = LogMerger(window, bool(follow), bool(refuse_repeats))
     reader = Reader(logs, merger, STAMPED)
     reader.window = window
+    rotation_notes: list[str] = []
 
     def notes() -> list[str]:
         late = f"lines that came late, and so are out of order: {merger.late}"
-        return reader.notes() + [late] * bool(merger.late)
+        return reader.notes() + rotation_notes + [late] * bool(merger.late)
 
     if follow:
         from ._following import followed_blocks  # only now, so that other commands start sooner
 
-        return Lines(followed_blocks(logs, merger, reader, delay), notes)
+        return Lines(followed_blocks(logs, merger, reader, delay, rotation_notes), notes)
     return Lines(merged_blocks(logs, merger, reader), notes)

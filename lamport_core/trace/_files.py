@@ -79,31 +79,31 @@ class _ReopenedFile(io.RawIOBase):
         return count
 
 
-def read_chunks(
-    path: str, seen: Seen, size: int = CHUNK_BYTES, *, stays_open: bool = True
-) -> Generator[bytes]:
+def closed_between_reads(path: str, file: io.FileIO) -> io.RawIOBase:
+    return _ReopenedFile(path, file) if path != STDIN and is_regular(path) else file
+
+
+def chunks_of(raw: io.RawIOBase, source: str, size: int) -> Generator[bytes]:
     """Chunks of up to `size` bytes. From a pipe, each comes as soon as there is any."""
-    raw: io.RawIOBase = open_once(path, seen)
-    if not stays_open and path != STDIN and is_regular(path):
-        assert isinstance(raw, io.FileIO)
-        raw = _ReopenedFile(path, raw)
     with io.BufferedReader(raw) as file:
         if module := compression(file.peek()):
-            yield from _decompress(file, module, source_name(path), size)
+            yield from _decompress(file, module, source, size)
         else:
             while chunk := file.read1(size):
                 yield chunk
 
 
-def _decompress(file: io.BufferedIOBase, module: str, source: str, size: int) -> Generator[bytes]:
+def _decompress(file: Any, module: str, source: str, size: int) -> Generator[bytes]:
     try:
         open_compressed = import_module(module).open
     except ImportError:
         advice = "Decompress the file, or pipe it in."
         raise TraceError(f"{source}: this Python has no module {module}. {advice}") from None
     with open_compressed(file) as decompressed:
+        is_pipe = isinstance(file.raw, io.FileIO) and not file.seekable()
+        read = decompressed.read1 if is_pipe else decompressed.read
         try:
-            while chunk := decompressed.read(size):
+            while chunk := read(size):
                 yield chunk
         except (MemoryError, TraceError):
             raise

@@ -48,8 +48,8 @@ class Finder:
         if not is_place or (line := as_integer(digits)) is None or line < 0:
             return ()
         folder, sources = self._sources
-        if folder != (folder := os.getcwd()):
-            sources = {}
+        if folder != os.getcwd():
+            folder, sources = os.getcwd(), {}
             for number, source in enumerate(self._log.sources):
                 sources.setdefault(os.path.abspath(source), []).append(number)
             self._sources = folder, sources

@@ -7,17 +7,18 @@ is late: it is written at once, and counted.
 
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from heapq import heappop, heappush
 
 from .._backend import LogMerger
 from .._common.log_lines import END_OF_TIME
 from ..errors import TraceError
 from ._files import STDIN, is_regular
-from ._growing_files import GrowingFile, GrowingPipe, is_compressed
+from ._growing_files import PIPE_CHUNK_BYTES, GrowingPipe
 from ._input import Input
 from ._merging_files import release
 from ._reader import Reader
+from ._rotating_log import RotatingLog
 
 POLL_S = 0.02
 # A file of several channels is read to its end before any of it is written, or else this far.
@@ -25,33 +26,32 @@ MAX_BACKLOG_BYTES = 2**28
 
 
 class _Followed:
-    def __init__(self, file: GrowingFile | GrowingPipe, merger: LogMerger) -> None:
+    def __init__(self, file: RotatingLog | GrowingPipe, merger: LogMerger) -> None:
         self.file = file
         self.streams = {b"": merger.add_stream()}  # by channel
         self.backlog_bytes = 0  # read since it last had nothing more
 
 
-def _open(logs: Input, path: str, *, is_live: bool) -> GrowingFile | GrowingPipe:
-    if path == STDIN or not is_regular(path) or is_compressed(path):
-        return GrowingPipe(logs.blocks([path]), can_wait=not is_regular(path))
-    # An older generation is not followed by name, which will pass to a file that is already read.
-    return GrowingFile(logs, path, logs.new_unwrapper(), by_name=is_live)
-
-
 def followed_blocks(
-    logs: Input, merger: LogMerger, reader: Reader, delay_s: float
+    logs: Input, merger: LogMerger, reader: Reader, delay_s: float, notes: list[str]
 ) -> Generator[bytes]:
     with ExitStack() as stack:
         followed = []
         for files in logs.families:
-            for path in files:
-                file = stack.enter_context(closing(_open(logs, path, is_live=path == files[-1])))
-                followed.append(_Followed(file, merger))
+            is_pipe = files == [STDIN] or not all(map(is_regular, files))
+            file = (
+                GrowingPipe(logs.blocks(files, PIPE_CHUNK_BYTES))
+                if is_pipe
+                else RotatingLog(logs, files, notes)
+            )
+            stack.callback(file.close)
+            followed.append(_Followed(file, merger))
         try:
             yield from _follow(followed, logs, merger, reader, delay_s)
         except KeyboardInterrupt:
             for it in followed:
-                _promise(it, merger, END_OF_TIME)
+                if not it.file.has_unread():  # or else the output would have gaps
+                    _promise(it, merger, END_OF_TIME)
             yield from release(merger, logs)
             raise
 
@@ -87,7 +87,7 @@ def _follow(
                 heappush(waiting, (arrival.since + delay_s, highest))
             else:
                 it.backlog_bytes = 0
-            if not arrival or it.backlog_bytes > MAX_BACKLOG_BYTES:
+            if not arrival or it.file.has_ended or it.backlog_bytes > MAX_BACKLOG_BYTES:
                 caught_up.append(it)
         while waiting and waiting[0][0] <= now:
             due_time = max(due_time, heappop(waiting)[1])
@@ -97,5 +97,6 @@ def _follow(
         for block_bytes in release(merger, logs):
             is_idle = False
             yield block_bytes
+        logs.progress(merger.events)
         if is_idle:
             time.sleep(POLL_S)

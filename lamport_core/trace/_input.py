@@ -1,14 +1,26 @@
 """The files of one call, with the options that say how to read them."""
 
+import io
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import suppress
 
 from .._common import checks
 from .._common.log_lines import Place
+from ..errors import TraceError
 from . import _rotation
 from ._ahead import read_ahead
 from ._blocks import Block, Cutter, Unwrapper, scan
-from ._files import CHUNK_BYTES, Seen, is_regular, read_chunks, source_name
+from ._files import (
+    CHUNK_BYTES,
+    Seen,
+    chunks_of,
+    closed_between_reads,
+    identity,
+    is_regular,
+    open_once,
+    source_name,
+)
 from .formats import UNWRAPPERS
 from .formats.jsonl import Fields
 
@@ -32,13 +44,19 @@ class Input:
         unwrap: str | None,
         stray: str,
         progress: Progress | None,
+        *,
+        has_messages: bool = True,
     ) -> None:
         if unwrap is not None:
             check_choice("unwrap", unwrap, UNWRAPPERS)
         check_choice("stray", stray, STRAY_POLICIES)
         if progress is not None and not callable(progress):
             raise checks.wrong_type("progress", "a function that takes a count", progress)
-        self.fields, self.unwrap, self.stray = Fields(field), unwrap, stray
+        self.fields, self.unwrap, self.stray = (
+            Fields(field, has_messages=has_messages),
+            unwrap,
+            stray,
+        )
         self.progress = progress or (lambda count: None)
         self.paths = list(map(os.fsdecode, paths))
         self.families = _rotation.families(self.paths)
@@ -46,7 +64,18 @@ class Input:
             path: number for number, path in enumerate(dict.fromkeys(self.paths))
         }
         self.sources = list(map(source_name, self._source_numbers))
-        self.seen: Seen = {}
+        self._seen: Seen = {}
+        self._generations: dict[str, tuple[int, int]] = {}  # what each name meant at the start
+        for path in (path for files in self.families if len(files) > 1 for path in files):
+            with suppress(OSError):  # opening it will say why
+                self._generations[path] = identity(os.stat(path))
+
+    def open(self, path: str) -> io.FileIO:
+        if path in self._generations and identity(os.stat(path)) != self._generations[path]:
+            raise TraceError(
+                f"{path}: the log was rotated while it was being read. Try again, or read a copy."
+            )
+        return open_once(path, self._seen)
 
     def place(self, place: Place) -> str:
         return f"{self.sources[place[0]]}:{place[1]}"
@@ -69,7 +98,8 @@ class Input:
         unwrapper = self.new_unwrapper()
         for path in files:
             cutter = self.new_cutter(path, unwrapper)
-            for chunk in read_chunks(path, self.seen, chunk_bytes, stays_open=stay_open):
+            file = self.open(path) if stay_open else closed_between_reads(path, self.open(path))
+            for chunk in chunks_of(file, source_name(path), chunk_bytes):
                 yield from cutter.feed(chunk)
             yield from cutter.finish()
         yield from self.finish(unwrapper)
@@ -79,10 +109,27 @@ class Input:
         blocks = ((log, it) for log, files in enumerate(self.families) for it in self.blocks(files))
         return read_ahead(blocks, 4) if all(map(is_regular, self.paths)) else blocks
 
-    def rotation_note(self) -> list[str]:
-        """Says so if the files of a log are not read in the order in which they were given."""
+    def notes_on_order(self) -> list[str]:
+        """For logs without stamps, whose order rests on that of their files."""
         positions = self._source_numbers
         for files in self.families:
             if files != sorted(files, key=positions.__getitem__):
                 return [f"read as one rotated log, oldest first: {', '.join(files)}"]
+        if pair := _rotation.maybe_newest_first(it for files in self.families for it in files):
+            return [
+                "{} is read before {}. If they are one rotated log, give the oldest first.".format(
+                    *pair
+                )
+            ]
+        return []
+
+    def notes_on_left_out(self) -> list[str]:
+        """A rotation just after the shell has listed a log moves its oldest file to a new name."""
+        for files in self.families:
+            with suppress(OSError):
+                beside = _rotation.generations_beside(files[-1]) if len(files) > 1 else []
+                given = set(map(os.path.realpath, files))
+                if left_out := [it for it in beside if os.path.realpath(it) not in given]:
+                    name = os.path.basename(left_out[-1])
+                    return [f"{name} is also part of the log {files[-1]}, but was not given"]
         return []

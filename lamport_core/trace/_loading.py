@@ -28,6 +28,7 @@ def fill(logs: Input, reader: Reader, blocks: Iterable[tuple[int, Block]]) -> Lo
     streams: dict[tuple[int, bytes], int] = {}
     for number, block in blocks:
         reader.feed(block, streams.setdefault((number, block.piece.channel), len(streams)))
+        logs.progress(reader.sink.events)
     assert isinstance(reader.sink, LogTable)
     reader.sink.group()
     return Log(reader.sink, logs.sources, logs.fields, reader.stamping == STAMPED)
@@ -37,7 +38,7 @@ def load_files(logs: Input, *, restamp: bool) -> tuple[Log, list[str]]:
     reader = Reader(logs, LogTable(), RESTAMPED if restamp else UNDECIDED)
     with closing(logs.all_blocks()) as blocks:
         log = fill(logs, reader, blocks)
-    notes = reader.notes() + ([] if log.keeps_times else logs.rotation_note())
+    notes = reader.notes() + ([] if log.keeps_times else logs.notes_on_order())
     return log, notes + _put_in_order(log, restamp=restamp)
 
 
@@ -93,7 +94,7 @@ def _as_json(value: Any) -> Any:
 
 def _put_in_order(log: Log, *, restamp: bool) -> list[str]:
     """Returns notes."""
-    table = log.table
+    table, notes = log.table, []
     if log.keeps_times:
         check = Check(log, window=None)
         for violation in check.violations():
@@ -104,12 +105,13 @@ def _put_in_order(log: Log, *, restamp: bool) -> list[str]:
             ]
     else:
         overruled = table.first_overruled() if restamp else None
-        replay(log)
+        notes = replay(log)
         if overruled is not None:
             return [
+                *notes,
                 f"{log.where(overruled)}: its old stamp puts this event before an earlier line, "
-                "but the new ones follow the lines. `lamport merge` follows the old ones."
+                "but the new ones follow the lines. `lamport merge` follows the old ones.",
             ]
     if not restamp and not table.receives and len(table.cut(None)) > 1:
         return ['no event has a "recv" field, so the events of different nodes all look concurrent']
-    return []
+    return notes

@@ -39,6 +39,7 @@ def merged_blocks(logs: Input, merger: LogMerger, reader: Reader) -> Generator[b
                 merger.promise(stream, END_OF_TIME)
             else:
                 reader.feed(block, stream)
+                logs.progress(merger.events)
             yield from release(merger, logs)
 
 

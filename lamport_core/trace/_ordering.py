@@ -6,18 +6,23 @@ from ._json_line import quote
 from ._log import Log
 
 
-def replay(log: Log) -> None:
-    """Set each event's time, and sort by time and then node."""
-    table = log.table
+def replay(log: Log) -> list[str]:
+    """Set each event's time, and sort by time and then node. Returns notes."""
+    table, notes = log.table, []
     if (row := table.first_resend()) is not None:
         message = table.send(row)
         assert message is not None
         cause = f"message {quote(message)} was already sent at {log.where(_sender(log, message))}"
         raise log.fault(row, f"{cause}. Give each message its own id.")
     if (row := table.first_unmatched()) is not None:
-        raise _never_sent(log, row)
+        # A running service logs the stamp of any sender, whose log need not be here.
+        if log.fields.has_own_recv(log.text(row)):
+            raise _never_sent(log, row)
+        unmatched = "receives whose send is not in the logs are taken as local events"
+        notes.append(f"{unmatched}, the first at {log.where(row)}")
     if waits := table.replay():
         raise _cycle(log, waits)
+    return notes
 
 
 def _sender(log: Log, message: Name) -> int:

@@ -27,7 +27,8 @@ class Lines(Iterator[str]):
         if unread := self._unread:
             self._unread = []
             yield b"\n".join([*reversed(unread), b""])
-        yield from self._blocks
+        for block in self._blocks:  # noqa: UP028, `yield from` would close them at a `break`
+            yield block
 
     def close(self) -> None:
         """Close the files now, and not only when the lines end or the iterator is dropped."""

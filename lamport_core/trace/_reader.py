@@ -25,6 +25,7 @@ class Reader:
         self._first_strays: dict[int, str] = {}  # by source: the place and the cause
         self._with_events: set[int] = set()
         self._events_before = 0  # this block
+        self._left_out = logs.notes_on_left_out()
 
     def feed(self, block: Block, stream: int) -> None:
         scan, source, index = block.scan, block.piece.source, 0
@@ -38,11 +39,10 @@ class Reader:
                 index += 1
         if self.sink.events > self._events_before:
             self._with_events.add(source)
-        self._logs.progress(self.sink.events)
 
     def notes(self) -> list[str]:
         if not self._first_strays:
-            return []
+            return [*self._left_out]
         count, done = (
             self._strays + self.sink.stray_lines,
             "kept" if self._policy == KEEP else "skipped",
@@ -55,7 +55,7 @@ class Reader:
             notes.append(
                 f"files with no event: {len(empty)}, such as {self._first_strays[empty[0]]}"
             )
-        return notes
+        return self._left_out + notes
 
     def _read_line(self, block: Block, number: int, line: bytes, reading: Reading) -> None:
         source, stream, stamping, _ = reading

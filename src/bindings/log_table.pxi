@@ -55,7 +55,6 @@ cdef extern from "log_check.h" nogil:
     void lc_replay_free(lc_replay *replay)
     bint lc_sort_by_time(lc_table *table)
     bint lc_sort_and_check(lc_table *table, uint64_t window, lc_check *check)
-    uint32_t lc_row_at(const lc_table *table, uint64_t time, uint32_t node)
     size_t lc_count_until(const uint32_t *indexes, size_t count, const uint64_t *keys, uint64_t key)
 
 cdef enum TableStage:
@@ -86,9 +85,9 @@ cdef class LogTable:
             raise IndexError(row)
         return <uint32_t>row
 
-    cdef size_t count_rows_until(self, const uint32_t *rows, size_t count, time) except? 0:
+    cdef size_t count_rows_until(self, const uint32_t *rows, size_t count, time) except? <size_t>-1:
         if self.all_times is not None:
-            from bisect import bisect_right
+            from bisect import bisect_right  # seldom needed, so not at every import
             time = bisect_right(self.all_times, time) - 1
         if time < 0:
             return 0
@@ -167,8 +166,8 @@ cdef class LogTable:
         cdef lc_replayed_node *node
         cdef bint has_room
         self.require(GROUPED)
-        if lc_first_unmatched(table) != LC_NONE or lc_first_resend(table) != LC_NONE:
-            raise RuntimeError("a replay needs exactly one send of every message")
+        if lc_first_resend(table) != LC_NONE:
+            raise RuntimeError("a replay needs no message to be sent twice")
         memset(&replay, 0, sizeof(replay))
         waits = []
         try:

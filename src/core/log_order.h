@@ -138,6 +138,7 @@ static inline void lc_run_node(lc_table *table, lc_replay *replay, uint32_t id) 
         uint32_t row = *node->next, first = lc_first_receive(table, row);
         for (; first + node->merged < table->receives_end[row]; node->merged++) {
             uint32_t message = table->receives[first + node->merged];
+            if (table->sender[message] == LC_NONE) continue;
             uint64_t sent = table->time[table->sender[message]];
             if (!sent) {
                 node->earlier_sleeper = replay->last_sleeper[message];
@@ -164,8 +165,7 @@ static inline void lc_wake_sleepers(lc_replay *replay) {
     }
 }
 
-/* Needs each received message to be sent exactly once. In a causal cycle, some nodes stay asleep.
- */
+/* Needs no message to be sent twice. In a causal cycle, some nodes stay asleep. */
 static inline bool lc_replay_all(lc_table *table, lc_replay *replay) {
     size_t nodes = table->nodes.count;
     replay->nodes = lc_zeros(nodes, sizeof *replay->nodes);

@@ -113,10 +113,8 @@ def test_the_scanner_knows_utf8():
 @pytest.fixture
 def small_chunks(monkeypatch):
     """So that lines and their ends fall across chunks."""
-    read_chunks = _input.read_chunks
-    monkeypatch.setattr(
-        _input, "read_chunks", lambda path, seen, _, **it: read_chunks(path, seen, 257, **it)
-    )
+    chunks_of = _input.chunks_of
+    monkeypatch.setattr(_input, "chunks_of", lambda file, source, _: chunks_of(file, source, 257))
 
 
 def test_the_commands(tmp_path, monkeypatch, capfdbinary, small_chunks):

@@ -1,6 +1,7 @@
 """`lamport merge` on pipes and on files that grow and rotate, as a real process."""
 
 import gzip
+import itertools
 import json
 import os
 import shutil
@@ -14,6 +15,8 @@ from pathlib import Path
 
 import pytest
 from helpers import needs_unix
+
+from lamport_core import trace
 
 pytestmark = needs_unix
 
@@ -106,33 +109,98 @@ def test_within_the_delay_nothing_is_late_and_ctrl_c_writes_what_is_held(start):
     assert interrupt(process) == (lines("a", 5), "")
 
 
-@pytest.mark.parametrize("how", ["rename", "copytruncate", "copytruncate with a hole"])
+def rotate(how):
+    """As logrotate does it."""
+    for number in range(30, 0, -1):
+        for old in Path().glob(f"app.log.{number}"), Path().glob(f"app.log.{number}.gz"):
+            for path in old:
+                path.rename(path.name.replace(str(number), str(number + 1)))
+    if "copy" in how:
+        shutil.copy("app.log", "app.log.1")
+        Path("app.log").write_bytes(bytes(os.path.getsize("app.log") if "hole" in how else 0))
+    else:
+        os.rename("app.log", "app.log.1")
+        append("app.log", "")
+    if "compress" in how:
+        Path("app.log.1.gz").write_bytes(gzip.compress(Path("app.log.1").read_bytes()))
+        os.remove("app.log.1")
+
+
+@pytest.mark.parametrize(
+    "how", ["rename", "rename, compress", "copy", "copy, compress", "copy, hole"]
+)
 def test_rotation_loses_and_repeats_nothing(start, how):
     Path("app.log.2.gz").write_bytes(gzip.compress(lines("a", 0).encode()))
     append("app.log.1", lines("a", 1))
     append("app.log", lines("a", 2))
     process = start("merge", "--follow", "--delay=0.1", "app.log", "app.log.1", "app.log.2.gz")
     assert read(process, 3) == lines("a", 0, 1, 2)
-    for first in range(3, 15, 4):
+    last = 2
+    for rotations, is_left_empty in (1, False), (3, True), (1, False), (2, False):
         process.send_signal(signal.SIGSTOP)  # so that it sees only the end result
-        append("app.log", lines("a", first))
-        size = os.path.getsize("app.log")
-        os.replace("app.log.1", "app.log.2")
-        if how == "rename":  # twice over
-            os.replace("app.log", "app.log.2")
-            append("app.log.1", lines("a", first + 1))
-        else:
-            append("app.log", lines("a", first + 1))
-            shutil.copy("app.log", "app.log.1")
-            Path("app.log").write_bytes(bytes(size) if "hole" in how else b"")
-        append("app.log", lines("a", first + 2, first + 3))
+        times = range(last + 1, (last := last + rotations + (not is_left_empty)) + 1)
+        for count, stamp in enumerate(times):
+            append("app.log", lines("a", stamp))
+            if count < rotations:
+                rotate(how)
         process.send_signal(signal.SIGCONT)
-        assert read(process, 4) == lines("a", *range(first, first + 4))
+        assert read(process, len(times)) == lines("a", *times)
     assert interrupt(process) == ("", "")
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link], ids=["symbolic", "hard"])
+def test_a_name_that_links_to_the_current_generation(start, link):
+    append("app.log.1", lines("stale", 1))
+    for day in 1, 2, 3:
+        append(f"app.log.2026030{day}", lines("a", day))
+        link(f"app.log.2026030{day}", "next")
+        os.replace("next", "app.log")
+        if day == 1:
+            process = start("merge", "--follow", "--delay=0", "app.log")
+        assert read(process, 1) == lines("a", day)
+    assert interrupt(process) == ("", "")
+
+
+def test_a_split_line_goes_on_in_the_next_generation(start):
+    text, prefix = lines("a", 1), "2026-03-01T10:00:00Z stdout"
+    append("0.log.20260301-100000", f"{prefix} P {text[:9]}")
+    os.utime("0.log.20260301-100000", (0, 0))
+    append("0.log", f"{prefix} F {text[9:]}")
+    process = start(
+        "merge", "--follow", "--delay=0", "--unwrap=cri", "0.log", "0.log.20260301-100000"
+    )
+    assert read(process, 1) == text
+
+
+def test_what_may_have_gone_wrong_is_said_at_once(start):
+    append("a", "banner\n")
+    process = start("merge", "--follow", "--stray=skip", "a")
+    assert "skipped: 1" in process.stderr.readline()
+    os.truncate("a", 0)
+    assert "a was truncated and has no copy" in process.stderr.readline()
+    process.stdout.close()
+    assert process.wait() == 0
+
+
+def test_ctrl_c_in_a_backlog_leaves_no_gaps(tmp_path):
+    append(tmp_path / "a", lines("a", *range(40_000)))
+    append(tmp_path / "b", lines("b", 10**6))
+
+    calls, found = itertools.count(), []
+
+    def interrupt_later(_):
+        if next(calls) == 0:
+            raise KeyboardInterrupt
+
+    paths = tmp_path / "a", tmp_path / "b"
+    with pytest.raises(KeyboardInterrupt):
+        found.extend(trace.merge_files(*paths, follow=True, progress=interrupt_later))
+    assert found == lines("a", *range(len(found))).splitlines() != []
 
 
 def test_a_writer_may_stay_in_the_old_file_for_a_while(start):
     append("app.log", lines("a", 1))
+    os.utime("app.log", (0, 0))  # however long it has been silent
     process = start("merge", "--follow", "--delay=0", "app.log")
     assert read(process, 1) == lines("a", 1)
     os.rename("app.log", "app.log.1")
@@ -156,6 +224,10 @@ def test_the_output_cannot_be_followed(lamport):
         "cannot be one of the inputs"
         in lamport("merge", "--follow", "a", "-o", "a", a=lines("a", 1))[2]
     )
+    assert "No such file" in lamport("merge", "--follow", "typo", "-o", "a")[2]
+    with open("a", "a") as output:
+        command = [sys.executable, "-m", "lamport_core", "merge", "--follow", "a"]
+        assert subprocess.run(command, stdout=output, timeout=60).returncode == 1
     assert Path("a").read_text() == lines("a", 1)
 
 

@@ -65,6 +65,8 @@ def test_the_samples_that_need_more_than_merge(lamport, samples):
     )
     tla = "order", "--format=shiviz", samples / "tla.log"
     assert lamport(*tla, "--run=2")[1].count("\n") == 3
+    spaced = (samples / "tla.log").read_text().replace("\n", " \n")
+    assert lamport("order", "--format=shiviz", "--run=2", "a", a=spaced) == lamport(*tla, "--run=2")
     assert '2 runs: 1 "short", 2 "long"' in lamport(*tla)[2]
 
 
@@ -182,28 +184,68 @@ def test_compose_timestamps_inside_a_long_line(lamport):
     "names",
     [
         ["app.log.10.gz", "app.log.2.gz", "app.log.1", "app.log"],
-        ["app.log.2", "app.log.1"],
         ["app.log-20260228.gz", "app.log-20260301", "app.log"],
         ["0.log.20260301-095959.gz", "0.log.20260301-100000", "0.log"],
         ["app.log.2026-03-01_09", "app.log.2026-03-01_10", "app.log"],
-        ["app.2.log.gz", "app.1.log", "app.log"],
+        ["app-20260228.log.gz", "app-20260301.log", "app.log"],
         ["messages.1", "messages"],
     ],
     ids=lambda names: names[0],
 )
 def test_a_rotated_log_is_read_oldest_first(lamport, names):
     files = {name: json.dumps({"node": "a", "event": name}) for name in names}
-    status, out, err = lamport("order", *sorted(files), **files)
+    status, out, err = lamport("order", *reversed(names), **files)
     assert (status, [json.loads(it)["event"] for it in out.splitlines()]) == (0, names)
     assert f"oldest first: {', '.join(names)}" in err
     assert lamport("order", *names) == (0, out, "")
 
 
-def test_numbered_parts_are_not_a_rotated_log(lamport):
-    files = {name: json.dumps({"node": "a", "event": name}) for name in ("part.1", "part.2")}
-    assert [
-        json.loads(it)["event"] for it in lamport("order", *files, **files)[1].splitlines()
-    ] == [*files]
+@pytest.mark.parametrize(
+    ("names", "is_in_doubt"),
+    [
+        (["part.1", "part.2"], False),
+        (["run.jsonl", "run.jsonl.00", "run.jsonl.01"], False),
+        (["run.jsonl.1", "run.jsonl.2"], True),
+        (["w.log", "w.1.log"], True),
+        (["10.0.0.1.log", "10.0.0.2.log"], True),
+    ],
+    ids=range(5),
+)
+def test_other_numbered_files_keep_their_order(lamport, names, is_in_doubt):
+    files = {name: json.dumps({"node": "a", "event": name}) for name in names}
+    _, out, err = lamport("order", *names, **files)
+    assert [json.loads(it)["event"] for it in out.splitlines()] == names
+    assert ("give the oldest first" in err) == is_in_doubt
+    files = {name: lines(event(1, name), event(2, name)) for name in names}
+    assert lamport("merge", *names, "--stray=keep", "--window=0", **files)[0] == 0
+
+
+def test_a_rotation_just_before_or_during_a_read_is_noticed(lamport):
+    files = {"a.log.2": event(1), "a.log.1": event(2), "a.log": event(3)}
+    assert "a.log.2 is also part of the log" in lamport("merge", "a.log", "a.log.1", **files)[2]
+    with pytest.raises(TraceError, match="rotated while it was being read"):
+        trace.read(*files, progress=lambda _: os.replace("a.log", "a.log.1"))
+
+
+def test_merge_does_not_look_at_messages(lamport):
+    text = lines(event(1, send=True), event(2, recv={"bytes": 3}), "\ufeff" + event(3, recv=0.5))
+    assert lamport("merge", "a", a=text) == (0, text.replace("\ufeff", ""), "")
+
+
+def test_order_takes_a_logged_receipt_with_no_send_as_local(lamport):
+    status, out, err = lamport("order", "a", a=event(5, lamport_recv="3@1"))
+    assert (status, out, "local events" in err) == (0, lines(event(1, lamport_recv="3@1")), True)
+
+
+def test_long_logs_without_a_second_thread_and_after_a_break(tmp_path, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    (tmp_path / "a").write_text(text := lines(*(event(n, text="x" * 2000) for n in range(2000))))
+    merged = trace.merge_files(tmp_path / "a", window=0)
+    first = next(merged.blocks())
+    assert first.decode() + lines(*merged) == text
 
 
 def test_a_generation_that_is_being_compressed_is_not_read_twice(lamport):
@@ -256,7 +298,7 @@ def test_strays(lamport, command):
 
 
 @pytest.mark.parametrize(
-    "line", [event(3.5), event(1, None), event(1, send=[]), event(1, x=0).replace("0", "[" * 300)]
+    "line", [event(3.5), event(1, None), event(1, []), event(1, x=0).replace("0", "[" * 300)]
 )
 def test_an_event_with_a_fault_is_no_stray(lamport, line):
     assert lamport("merge", "a", "--stray=skip", a=lines("banner", line))[:2] == (1, "")
@@ -306,6 +348,8 @@ def test_a_bad_field_is_refused_before_any_file_is_opened(field):
 def test_what_a_dataframe_leaves(lamport):
     text = lines(event(1.0, send=7.0, recv=float("nan")), event("2.0", "b", send=None, recv=7))
     assert lamport("relate", "1@a", "2@b", "a", a=text)[1].startswith("1@a happened before 2@b")
+    gaps = lines(event("1@4", float("nan")), event(2, 4.0))
+    assert lamport("relate", "1@4", "2@4", "a", a=gaps)[1].startswith("1@4 happened before 2@4")
     assert "too large for a float" in lamport("merge", "a", a=event(1.2e17))[2]
 
 

@@ -26,7 +26,10 @@ _EXACT_FLOATS = 2**53
 class Fields:
     """Where a log has each of its fields."""
 
-    def __init__(self, given: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, given: Mapping[str, str] | None = None, *, has_messages: bool = True
+    ) -> None:
+        """Without `has_messages`, the fields for sends and receives are not even checked."""
         if not isinstance(given := {} if given is None else given, Mapping):
             raise checks.wrong_type("field", "a mapping from a field's name to its path", given)
         for name, path in given.items():
@@ -42,10 +45,12 @@ class Fields:
         )
         # StampFilter's own names, which a formatter other than ours leaves beside the stamp.
         self._send_2, self._recv_2 = f"{self.lamport}_send", f"{self.lamport}_recv"
-        self._unique = self.node, self.send, self.recv, self.lamport, self._send_2, self._recv_2
+        self._has_messages = has_messages
+        messages = (self.send, self.recv, self._send_2, self._recv_2) if has_messages else ()
+        self._unique = self.node, *messages[:2], self.lamport, *messages[2:]
         self._are_nested = any("." in path for path in self._unique)
-        scanned = self.node, self.lamport, self.send, self.recv, self._send_2, self._recv_2
-        self.scanned = tuple(map(encode_path, scanned))  # in the order that log_scan.h lists
+        # In the order that log_scan.h lists
+        self.scanned = tuple(map(encode_path, [self.node, self.lamport, *messages]))
         self.before_new_time = f", {json.dumps(self.lamport)}: ".encode()
 
     def values(self, text: str) -> dict[str, Any]:
@@ -63,16 +68,25 @@ class Fields:
         elif stamping == RESTAMPED and stamp is not None:
             with suppress(ValueError):
                 time, in_stamp = self._time(stamp)
+        if (
+            type(node) is float and time is not None
+        ):  # a dataframe, if some stamps had no node beside
+            node = None if node != node else _whole(node)
         node_is_in_stamp = node is None and in_stamp is not None
         if node_is_in_stamp:
             node = in_stamp
         elif type(node) is not str and type(node) is not int:
             raise self._bad_node(values)
         assert node is not None
-        record = Record(text.encode(), time, node, self._send(values), self._recv(values))
+        send, recv = (self._send(values), self._recv(values)) if self._has_messages else (None, ())
+        record = Record(text.encode(), time, node, send, recv)
         if stamping != STAMPED and self.lamport in values:
             record.stamp_range, record.node_is_in_stamp = self.stamp_range(text), node_is_in_stamp
         return record
+
+    def has_own_recv(self, text: str) -> bool:
+        """As opposed to one that StampFilter left."""
+        return self.values(text).get(self.recv) is not None
 
     def stamp_range(self, text: str) -> tuple[int, int]:
         """The start and size of the time's value, in bytes."""
@@ -132,11 +146,16 @@ def field_text(fields: dict[str, Any], path: str) -> str:
     return "" if value is None else value if type(value) is str else json.dumps(value)
 
 
+def _whole(value: Any) -> Any:
+    """A dataframe turns a column of integers that has gaps into floats."""
+    is_exact = type(value) is float and value.is_integer() and abs(value) < _EXACT_FLOATS
+    return int(value) if is_exact else value
+
+
 def _message_id(value: Any, what: str, path: str) -> Name:
+    value = _whole(value)
     if type(value) is str or type(value) is int:
         return value
-    if type(value) is float and value.is_integer() and abs(value) < _EXACT_FLOATS:
-        return int(value)  # a dataframe turns a column of integers that has gaps into floats
     raise ValueError(_not_a_name(what.format(quote(path)), value))
 
 

@@ -52,7 +52,7 @@ class _File:
         self.is_govector = given is None
         self.pattern = given or compile_pattern(_GOVECTOR)
         # A pattern of several lines would stumble on spaces that nobody sees.
-        is_trimmed = given is not None and r")\n" in given.pattern
+        is_trimmed = given is not None and re.search(r"[)\"']\\n", given.pattern) is not None
         text = ""
         for lines in chain([lines], map(self._lines, pieces)):  # noqa: B020
             text += "\n".join([*(map(str.rstrip, lines) if is_trimmed else lines), ""])
@@ -134,7 +134,8 @@ class _Reader:
                         line, "no line matches. Give the log's pattern with --pattern."
                     )
             return
-        if (self._run or len(runs)) > (len(runs) if self._run else 1):
+        is_unclear = len(runs) > 1 if self._run is None else self._run > len(runs)
+        if is_unclear:
             listed = ", ".join(f"{n} {quote(it.label)}" for n, it in enumerate(runs[:50], 1))
             listed += ", ..." * (len(runs) > 50)
             has = f"{len(runs)} runs: {listed}" if len(runs) > 1 else "only one run"

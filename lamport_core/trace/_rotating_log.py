@@ -1,0 +1,161 @@
+"""Follows a log through its rotations, however many happen between two looks.
+
+Names move, and copying or compressing a file gives it another inode. So a generation is known by
+how its text starts. One that starts like none before it was missed, and is read whole.
+"""
+
+import io
+import os
+import time
+from contextlib import suppress
+
+from ..errors import TraceError
+from ._files import identity
+from ._growing_files import Arrival, GrowingFile, Truncated, read_head
+from ._input import Input
+from ._rotation import generations_beside
+
+# After a rotation, a writer goes on in the old file until it is told to open the new one.
+OLD_FILE_PATIENCE_S, MOST_OLD_FILES = 10, 8
+SECOND_LOOK_S = 1  # after a rotation, since names may have been moving during the first
+_NEVER = float("inf")
+
+
+class RotatingLog:
+    def __init__(self, logs: Input, paths: list[str], notes: list[str]) -> None:
+        """`paths` are the generations to start with, oldest first. The last is the live one."""
+        self._logs, self._path, self._notes = logs, paths[-1], notes
+        self._unwrapper = logs.new_unwrapper()
+        self._files: list[GrowingFile] = []  # oldest first
+        self._truncated: list[GrowingFile] = []  # whose copies are still to be found
+        self._known_heads: set[bytes] = set()  # of generations that are read, or not to be read
+        self._heads: dict[
+            tuple[int, int, int, int], bytes
+        ] = {}  # by a file's identity, size and time
+        self._look_again_at = _NEVER
+        try:
+            for path in paths:
+                self._files.append(self._follow(logs.open(path), path))
+            self._written_ns = os.stat(self._path).st_mtime_ns
+            self._known_heads.update(head for _, _, head in self._generations())
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def has_ended(self) -> bool:
+        """Only a log that is compressed as a whole ends."""
+        return not self._files
+
+    def has_unread(self) -> bool:
+        return any(it.has_unread() for it in self._files)
+
+    def watch(self) -> None:
+        """Open what a rotation has left. That cannot wait until the old file is read to its end."""
+        with suppress(FileNotFoundError):  # in the middle of a rotation
+            status, live = os.stat(self._path), self._files[-1]
+            # While nothing is read from it, a file can be filled, copied and truncated unnoticed.
+            is_unsure = not live.head and status.st_mtime_ns != self._written_ns
+            self._written_ns = status.st_mtime_ns
+            is_replaced = all(it.identity != identity(status) for it in self._files)
+            if is_unsure or is_replaced or live.is_truncated():
+                self._look_again_at = time.monotonic() + SECOND_LOOK_S
+                self._open_new_files()
+            elif time.monotonic() > self._look_again_at:
+                self._look_again_at = _NEVER
+                self._open_new_files()
+
+    def read(self) -> Arrival | None:
+        for index, it in enumerate(self._files):
+            try:
+                if arrival := it.read():
+                    return arrival
+            except Truncated:
+                self._look_again_at = time.monotonic() + SECOND_LOOK_S
+                self._open_new_files()
+                return Arrival([], time.monotonic())
+            newer, is_silent = (
+                self._files[index + 1 :],
+                time.monotonic() - it.active_at > OLD_FILE_PATIENCE_S,
+            )
+            is_left = (is_silent or len(newer) > MOST_OLD_FILES) and any(
+                other.offset or other.has_unread() for other in newer
+            )
+            if is_left or it.is_compressed:
+                self._known_heads.add(it.head)
+                self._files.pop(index).close()
+                blocks = list(it.cutter.finish())
+                blocks += [] if self._files else self._logs.finish(self._unwrapper)
+                return Arrival(blocks, time.monotonic())
+        return None
+
+    def close(self) -> None:
+        for it in self._files:
+            it.close()
+
+    def _follow(self, file: io.FileIO, path: str) -> GrowingFile:
+        return GrowingFile(file, path, self._logs.new_cutter(path, self._unwrapper))
+
+    def _generations(self) -> list[tuple[str, os.stat_result, bytes]]:
+        found, heads = [], {}
+        with suppress(PermissionError):  # a folder that cannot be listed
+            for path in generations_beside(self._path):
+                with (
+                    suppress(OSError, TraceError),
+                    io.FileIO(path) as file,
+                ):  # moved, or half written
+                    status = os.fstat(file.fileno())
+                    key = *identity(status), status.st_size, status.st_mtime_ns
+                    heads[key] = self._heads.get(key) or read_head(file, path)
+                    found.append((path, status, heads[key]))
+        self._heads = heads
+        return found
+
+    def _restart_truncated(self) -> bool:
+        count = len(self._truncated)
+        for index, it in enumerate(self._files):
+            if it.is_truncated():
+                self._truncated.append(it)
+                self._files[index] = self._follow(it.file, it.name)
+        return len(self._truncated) > count
+
+    def _open_new_files(self) -> None:
+        with suppress(FileNotFoundError):
+            live = self._follow(io.FileIO(self._path), self._path)
+            if any(it.identity == live.identity for it in self._files):
+                live.close()
+            else:
+                self._files[-1].active_at = time.monotonic()
+                self._files.append(live)
+        while True:  # a copy is made before its original is truncated, so this order sees both
+            generations = self._generations()
+            open_heads = [read_head(it.file, it.name) for it in self._files if not it.is_compressed]
+            if not self._restart_truncated():
+                break
+        self._known_heads.update(it.head for it in self._files if it.is_compressed)
+        for path, status, head in generations:
+            is_open = any(it.identity == identity(status) for it in self._files)
+            is_copy_of_open = any(other.startswith(head) for other in open_heads)
+            if head and head not in self._known_heads and not is_open and not is_copy_of_open:
+                self._open_missed(path, status, head)
+        if self._look_again_at == _NEVER:  # this was the second look
+            lost = f"{self._path} was truncated and has no copy, so its last lines may be missing"
+            if any(it.head for it in self._truncated) and lost not in self._notes:
+                self._notes.append(lost)
+            self._truncated.clear()
+
+    def _open_missed(self, path: str, status: os.stat_result, head: bytes) -> None:
+        with suppress(FileNotFoundError):
+            missed = self._follow(io.FileIO(path), self._path)
+            if missed.identity != identity(
+                status
+            ):  # it has moved, and the second look will find it
+                missed.close()
+                return
+            for original in self._truncated:
+                if original.head and head.startswith(original.head):
+                    missed.go_on_from(original)
+                    self._truncated.remove(original)
+                    break
+            self._known_heads.add(head)
+            self._files.insert(len(self._files) - 1, missed)
