@@ -1,4 +1,4 @@
-"""What every group does for its user, whatever carries the messages."""
+"""The public methods of a group. MeshGroup and NatsGroup add the transport underneath."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from time import monotonic
-from typing import Literal, Self, SupportsIndex
+from typing import Literal, NamedTuple, Self, SupportsIndex
 
 from .._backend import Stamp
 from .._clocks.accepted import Clock, clock_for
@@ -14,11 +14,20 @@ from .._common import checks
 from ..errors import GroupError
 
 MAX_NAME_BYTES = 1024
-MESSAGE_COST = 128  # bytes that a held message takes beside its payload
-TURN_S = 0.002  # how long calls that need not wait may keep the event loop to themselves
+MESSAGE_OVERHEAD_BYTES = 128  # the memory that a queued message takes beyond its payload
+# Sending and reading often need not wait. They still yield to the event loop this often, so that
+# heartbeats and other tasks can run.
+YIELD_EVERY_S = 0.002
 
 Payload = bytes | bytearray | memoryview
 Waiters = set[asyncio.Future[None]]
+
+
+class AwaitingOrder(NamedTuple):
+    """A broadcast_and_wait whose message has no place in the total order yet."""
+
+    stamp: Stamp  # as it was sent
+    result: asyncio.Future[Stamp | None]  # its final stamp, or None if the group ended first
 
 
 def seconds(value: object, name: str) -> float:
@@ -50,14 +59,15 @@ class Group(ABC):
         self._state: Literal["new", "joining", "open", "leaving", "left"] = "new"
         self._failure: str | None = None
         self._failure_raised = False
-        self._unreadable = None if deliver else "this group was made with deliver=False"
-        self._ready: deque[tuple[Stamp, bytes]] = deque()
-        self._room = -1  # for payloads in the open batch; below 0, broadcast takes its slow path
-        self._send_until = self._read_until = 0.0
-        self._flush_is_due = False
-        self._unplaced: deque[tuple[Stamp, asyncio.Future[Stamp | None]]] = deque()
-        self._waiters: Waiters = set()  # all, so that a failure reaches them
-        self._room_waiters: Waiters = set()
+        self._read_error = None if deliver else "this group was made with deliver=False"
+        self._deliveries: deque[tuple[Stamp, bytes]] = deque()
+        # Bytes left in the batch being filled. Below 0, the next broadcast runs all its checks.
+        self._batch_space = -1
+        self._next_send_yield = self._next_read_yield = 0.0
+        self._flush_scheduled = False
+        self._awaiting_order: deque[AwaitingOrder] = deque()
+        self._waiters: Waiters = set()  # every waiter, so that a failure can wake them all
+        self._send_waiters: Waiters = set()
         self._read_waiters: Waiters = set()
         self._lock_holders: dict[str, asyncio.Task[object] | None] = {}
 
@@ -76,7 +86,7 @@ class Group(ABC):
         return self
 
     async def __aexit__(self, kind: object, *_: object) -> None:
-        already_raised, self._state, self._room = self._failure_raised, "leaving", -1
+        already_raised, self._state, self._batch_space = self._failure_raised, "leaving", -1
         wake(self._waiters)
         try:
             if self._failure is None:
@@ -92,33 +102,37 @@ class Group(ABC):
 
     async def broadcast(self, data: Payload) -> None:
         """Queue `data` for every member, this one included. Waits only under back-pressure."""
-        if type(data) is not bytes or len(data) > self._room or monotonic() > self._send_until:
-            data = self._payload(data)
-            if monotonic() > self._send_until:
+        if (
+            type(data) is not bytes
+            or len(data) > self._batch_space
+            or monotonic() > self._next_send_yield
+        ):
+            data = self._checked_payload(data)
+            if monotonic() > self._next_send_yield:
                 await asyncio.sleep(0)
-                self._send_until = monotonic() + TURN_S
-            await self._make_room(len(data))
+                self._next_send_yield = monotonic() + YIELD_EVERY_S
+            await self._wait_for_space(len(data))
         self._enqueue(data)
-        self._room -= len(data) + MESSAGE_COST
-        if not self._flush_is_due:
+        self._batch_space -= len(data) + MESSAGE_OVERHEAD_BYTES
+        if not self._flush_scheduled:
             self._flush_soon()
 
     async def broadcast_and_wait(self, data: Payload) -> Stamp:
         """Broadcast `data`, and return its stamp once it has its place in the order."""
-        data = self._payload(data)
-        await self._make_room(len(data))
-        placed: asyncio.Future[Stamp | None] = self._loop.create_future()
-        self._unplaced.append((self._enqueue(data), placed))
-        self._room -= len(data) + MESSAGE_COST
-        if len(self._unplaced) == 1:
+        data = self._checked_payload(data)
+        await self._wait_for_space(len(data))
+        ordered: asyncio.Future[Stamp | None] = self._loop.create_future()
+        self._awaiting_order.append(AwaitingOrder(self._enqueue(data), ordered))
+        self._batch_space -= len(data) + MESSAGE_OVERHEAD_BYTES
+        if len(self._awaiting_order) == 1:
             self._flush()
-        elif not self._flush_is_due:
+        elif not self._flush_scheduled:
             self._flush_soon()
-        if placed.done():
+        if ordered.done():
             await asyncio.sleep(0)
-        stamp = await placed
+        stamp = await ordered
         if stamp is None:
-            raise self._refusal()
+            raise self._not_open_error()
         return stamp
 
     def lock(self, name: str) -> AbstractAsyncContextManager[Stamp]:
@@ -136,27 +150,27 @@ class Group(ABC):
         return self
 
     async def __anext__(self) -> tuple[Stamp, bytes]:
-        if self._ready and monotonic() < self._read_until:
-            return self._ready.popleft()
-        if self._ready:
+        if self._deliveries and monotonic() < self._next_read_yield:
+            return self._deliveries.popleft()
+        if self._deliveries:
             await asyncio.sleep(0)
-        self._note_reading()
-        while not self._ready:
-            if self._unreadable:
-                raise GroupError(self._unreadable)
+        self._on_read_progress()
+        while not self._deliveries:
+            if self._read_error:
+                raise GroupError(self._read_error)
             if self._state == "left" and self._failure is None:
                 raise StopAsyncIteration
             if self._failure or self._state in ("new", "joining"):
-                raise self._refusal()
+                raise self._not_open_error()
             await self._wait(self._read_waiters)
-        self._read_until = monotonic() + TURN_S
-        return self._ready.popleft()
+        self._next_read_yield = monotonic() + YIELD_EVERY_S
+        return self._deliveries.popleft()
 
     def __repr__(self) -> str:
         state = "failed" if self._failure else self._state
         return f"<{type(self).__name__} node={self._node} {state}>"
 
-    # For the transport to provide
+    # Each subclass implements these
 
     @abstractmethod
     async def _join(self) -> None: ...
@@ -169,30 +183,30 @@ class Group(ABC):
 
     @abstractmethod
     def _enqueue(self, data: bytes) -> Stamp:
-        """Stamp a payload and add it to the open batch."""
+        """Stamp a payload and add it to the batch being filled."""
 
     @abstractmethod
     def _flush(self) -> None:
-        """Send the open batch. A fault goes to `_fail`."""
+        """Send the batch being filled. Errors are reported through `_fail`, not raised."""
 
     @abstractmethod
-    def _may_send(self) -> bool: ...
+    def _can_send(self) -> bool: ...
 
     @abstractmethod
-    def _note_reading(self) -> None:
-        """The user may have taken deliveries from `_ready`."""
+    def _on_read_progress(self) -> None:
+        """Called when the application may have taken messages from `_deliveries`."""
 
     @abstractmethod
-    def _hold(self, name: str) -> AbstractAsyncContextManager[Stamp]: ...
+    def _hold_lock(self, name: str) -> AbstractAsyncContextManager[Stamp]: ...
 
-    # For the transport to use
+    # Helpers for the subclasses
 
     def _fail(self, reason: str) -> None:
         if self._failure is None and self._state != "left":
-            self._failure, self._room = reason, -1
+            self._failure, self._batch_space = reason, -1
             self._wake_all()
 
-    def _refusal(self) -> GroupError:
+    def _not_open_error(self) -> GroupError:
         if self._failure:
             self._failure_raised = True
             return GroupError(self._failure)
@@ -202,14 +216,14 @@ class Group(ABC):
 
     def _check_open(self) -> None:
         if self._failure or self._state != "open":
-            raise self._refusal()
+            raise self._not_open_error()
 
-    def _check_sound(self) -> None:
+    def _check_not_failed(self) -> None:
         if self._failure:
-            raise self._refusal()
+            raise self._not_open_error()
 
     async def _wait(self, waiters: Waiters) -> None:
-        """Until `wake(waiters)`, or until the group fails or leaves."""
+        """Wait until `wake(waiters)`, or until the group fails or leaves."""
         waiter = self._loop.create_future()
         waiters.add(waiter)
         self._waiters.add(waiter)
@@ -221,24 +235,24 @@ class Group(ABC):
 
     def _wake_all(self) -> None:
         wake(self._waiters)
-        while self._unplaced:
-            self._place(None)
+        while self._awaiting_order:
+            self._resolve_oldest_wait(None)
 
-    def _place(self, stamp: Stamp | None) -> None:
-        """Answer the oldest broadcast_and_wait."""
-        _, placed = self._unplaced.popleft()
-        if not placed.done():
-            placed.set_result(stamp)
+    def _resolve_oldest_wait(self, stamp: Stamp | None) -> None:
+        """Let the oldest broadcast_and_wait return this stamp, or raise if it is None."""
+        ordered = self._awaiting_order.popleft().result
+        if not ordered.done():
+            ordered.set_result(stamp)
 
     def _flush_soon(self) -> None:
-        self._flush_is_due = True
+        self._flush_scheduled = True
         self._loop.call_soon(self._flush_now)
 
     def _flush_now(self) -> None:
-        self._flush_is_due = False
+        self._flush_scheduled = False
         self._flush()
 
-    def _payload(self, data: object) -> bytes:
+    def _checked_payload(self, data: object) -> bytes:
         if not isinstance(data, Payload):
             hint = " Encode it first, with str.encode or json for example."
             raise checks.wrong_type("data", "bytes", data, hint)
@@ -251,16 +265,16 @@ class Group(ABC):
             )
         return data
 
-    async def _make_room(self, size: int) -> None:
-        while size > self._room:
+    async def _wait_for_space(self, size: int) -> None:
+        while size > self._batch_space:
             self._check_open()
             self._flush()
             self._check_open()
-            if self._may_send():
-                self._room = self._batch_bytes
+            if self._can_send():
+                self._batch_space = self._batch_bytes
                 return
-            self._room = -1
-            await self._wait(self._room_waiters)
+            self._batch_space = -1
+            await self._wait(self._send_waiters)
 
     @asynccontextmanager
     async def _locked(self, name: str) -> AsyncIterator[Stamp]:
@@ -270,11 +284,12 @@ class Group(ABC):
             raise RuntimeError(
                 f"this task already holds the lock {name!r}, and would wait for ever"
             )
-        async with self._hold(name) as token:
+        async with self._hold_lock(name) as token:
             self._lock_holders[name] = task
             try:
                 yield token
             finally:
-                if self._lock_holders.get(name) is task:  # not so if its lease ended
+                # If the lease expired, another task may be the holder by now.
+                if self._lock_holders.get(name) is task:
                     del self._lock_holders[name]
         self._check_open()

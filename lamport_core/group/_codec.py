@@ -1,5 +1,8 @@
-"""A batch of stamped payloads as bytes, in both wire formats: a count, then sizes, stamps and
-payloads, each as a column, so that most of the loops run in C."""
+"""Encodes a batch of stamped payloads, for both the mesh and NATS.
+
+A batch is a count, then all the sizes, all the stamps and all the payloads. Keeping each kind
+together lets most of the loops run in C.
+"""
 
 import struct
 from collections.abc import Sequence

@@ -14,7 +14,7 @@ from lamport_core.group import MeshGroup, NatsGroup
 
 @pytest.fixture(params=["mesh", "mesh-lamport", "nats"])
 def maker(request, name):
-    """maker(size)(node) makes a member."""
+    """Call it with a group's size, to get a function that makes the member for a node."""
     if request.param == "nats":
         url = request.getfixturevalue("nats_url")
         return lambda _: functools.partial(NatsGroup, servers=url, name=name)

@@ -1,4 +1,4 @@
-"""A mesh: joining, strangers, back-pressure, and members that die or freeze."""
+"""A mesh: joining, non-members, back-pressure, and members that die or freeze."""
 
 import asyncio
 import os
@@ -114,7 +114,7 @@ async def call(address, data):
 
 
 @asynchronous
-async def test_strangers_are_dropped_at_once():
+async def test_connections_from_non_members_are_dropped_at_once():
     members = addresses(2)
     async with joined(*(MeshGroup(node, members, timeout_s=1000) for node in members)) as (a, b):
         for junk in [
@@ -132,7 +132,7 @@ async def test_strangers_are_dropped_at_once():
 
 
 @asynchronous
-async def test_a_silent_stranger_is_dropped():
+async def test_a_connection_that_sends_no_hello_is_dropped():
     members = addresses(1)
     async with MeshGroup(0, members, timeout_s=0.2):
         assert await call(members[0], b"") == b""
@@ -232,7 +232,7 @@ async def test_a_slow_reader_slows_the_sender_but_no_lock():
         assert await still_waiting(sending)
         async with reader.lock("x"):
             await reader.broadcast_and_wait(b"-1")
-        assert len(reader._ready) < 100
+        assert len(reader._deliveries) < 100
         numbers = [int(data) for _, data in await take(reader, 2001)]
         assert [number for number in numbers if number >= 0] == list(range(2000))
         await sending
@@ -251,17 +251,20 @@ async def test_a_member_that_never_reads_cannot_deadlock():
 @asynchronous
 async def test_a_busy_reader_and_sender_keep_the_heartbeats_going():
     async with joined(*mesh(2, timeout_s=0.4)) as (a, b):
-        beats = []
+        heartbeats = []
         real = a._send_to_all
-        a._send_to_all = lambda data: (beats.append(data[4] == wire.Frame.HEARTBEAT), real(data))
+        a._send_to_all = lambda data: (
+            heartbeats.append(data[4] == wire.Frame.HEARTBEAT),
+            real(data),
+        )
         for _ in range(20):
             await a.broadcast(b"")
             time.sleep(0.02)
-        while_sending = sum(beats)
+        while_sending = sum(heartbeats)
         for _ in range(20):
             await anext(b)
             time.sleep(0.02)
-        assert 0 < while_sending < sum(beats)
+        assert 0 < while_sending < sum(heartbeats)
 
 
 @needs_unix
@@ -287,7 +290,8 @@ async def test_every_survivor_names_a_member_that_dies_or_freezes(spawn, ending)
 
     members, logs = addresses(4), [[], [], []]
     victim = start_member(spawn, "send", node=3, members=members, deliver=False, timeout_s=2)
-    # The last would take far longer to notice by itself, and must still beat as often.
+    # The last member's own timeout is far longer. It must still send heartbeats as often as the
+    # others need them.
     groups = [MeshGroup(node, members, timeout_s=100 if node == 2 else 2) for node in range(3)]
     survivors = asyncio.gather(*map(survive, groups, logs), return_exceptions=True)
     for _ in range(10):

@@ -22,7 +22,7 @@ from servers import free_port
 
 from lamport_core import GroupError, Stamp
 from lamport_core.group import NatsGroup
-from lamport_core.group._nats import replay
+from lamport_core.group._nats import delivery_reader
 
 
 @asynccontextmanager
@@ -58,13 +58,13 @@ async def test_a_new_member_replays_from_the_start_or_after_a_stamp(nats_url, na
 
 @asynchronous
 async def test_a_reader_far_behind_holds_up_nobody(nats_url, name, monkeypatch):
-    monkeypatch.setattr(replay, "KEPT_BYTES", 2**20)
+    monkeypatch.setattr(delivery_reader, "CACHE_BYTES", 2**20)
     async with NatsGroup(1, nats_url, name) as group:
         reading = asyncio.create_task(anext(group))
         history = await fill(nats_url, name, 200, size=200_000)
         async with group.lock("x"):
             history.append((await group.broadcast_and_wait(b"last"), b"last"))
-        assert len(group._ready) < 30
+        assert len(group._deliveries) < 30
         assert [await reading, *await take(group, 200)] == history
 
 
@@ -86,7 +86,7 @@ async def test_lost_history_is_an_error_and_later_history_is_not(nats_url, name)
 
 @asynchronous
 async def test_history_that_is_lost_with_nothing_after_it(nats_url, name, monkeypatch):
-    monkeypatch.setattr(replay, "KEPT_BYTES", 0)
+    monkeypatch.setattr(delivery_reader, "CACHE_BYTES", 0)
     await fill(nats_url, name, 200, size=200_000)
     async with jetstream(nats_url) as js, NatsGroup(1, nats_url, name) as group:
         await anext(group)

@@ -1,4 +1,4 @@
-"""The groups' decoders and the ledger, on good, mutated and random bytes."""
+"""The groups' decoders and the stream's state, on good, mutated and random bytes."""
 
 import random
 from contextlib import suppress
@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from lamport_core import MAX_TIME, DecodeError, Stamp
 from lamport_core.group._mesh import wire
 from lamport_core.group._nats import records
-from lamport_core.group._nats.ledger import Ledger
 from lamport_core.group._nats.records import Kind, Record
+from lamport_core.group._nats.stream_state import StreamState
 from lamport_core.protocols import MutexMessage, Packet
 
 stamps = st.builds(Stamp, st.integers(0, MAX_TIME), st.just(7))
@@ -67,14 +67,14 @@ def test_a_mutated_frame_is_read_or_refused(decode, frame):
 def test_a_mutated_record_is_refused_or_keeps_stamps_rising(at):
     outcomes = set()
     for mutant in list(mutations(STORED[at], at))[:400]:
-        ledger, delivered = Ledger(), []
+        state, delivered = StreamState(), []
         try:
             for data in [*STORED[:at], mutant, *STORED[at + 1 :]]:
-                time, record = ledger.time, ledger.apply(data)
+                time, record = state.time, state.apply(data)
                 if record and record.kind == Kind.DATA:
                     delivered += [stamp.time for stamp, _ in records.messages(record, time)]
                 elif data[5:6] == bytes([Kind.CHECKPOINT]):
-                    Ledger.from_checkpoint(data)
+                    StreamState.from_checkpoint(data)
             outcomes.add("read")
         except DecodeError:
             outcomes.add("refused")
@@ -84,30 +84,30 @@ def test_a_mutated_record_is_refused_or_keeps_stamps_rising(at):
 
 def test_a_newer_record_says_to_upgrade():
     with pytest.raises(DecodeError, match="version 2: upgrade"):
-        Ledger().apply(records.MAGIC + b"\2")
+        StreamState().apply(records.MAGIC + b"\2")
 
 
-def test_a_checkpoint_holds_the_whole_ledger():
-    ledger = Ledger()
+def test_a_checkpoint_holds_the_whole_state():
+    state = StreamState()
     for data in STORED:
-        ledger.apply(data)
-        assert Ledger.from_checkpoint(ledger.to_checkpoint()) == ledger
+        state.apply(data)
+        assert StreamState.from_checkpoint(state.to_checkpoint()) == state
 
 
 def test_an_expiry_loses_to_a_renewal_and_a_replaced_session_is_ignored():
-    ledger = Ledger()
+    state = StreamState()
 
-    def counts(*fields):
-        return ledger.apply(Record(*fields).pack()) is not None
+    def accepted(*fields):
+        return state.apply(Record(*fields).pack()) is not None
 
-    assert counts(Kind.JOIN, 1, 11, 1) & counts(Kind.JOIN, 2, 22, 1)
-    assert counts(Kind.REQUEST, 1, 11, 2, 1, 1000, b"x") & counts(Kind.RENEW, 1, 11, 3)
-    assert counts(Kind.EXPIRE, 2, 22, 2, 11, 3) and "x" in ledger.locks  # noqa: PT018
-    assert counts(Kind.EXPIRE, 2, 22, 3, 11, 4)
-    assert (ledger.locks, ledger.leases) == ({}, {})
-    assert counts(Kind.JOIN, 1, 33, 1, 11)
+    assert accepted(Kind.JOIN, 1, 11, 1) & accepted(Kind.JOIN, 2, 22, 1)
+    assert accepted(Kind.REQUEST, 1, 11, 2, 1, 1000, b"x") & accepted(Kind.RENEW, 1, 11, 3)
+    assert accepted(Kind.EXPIRE, 2, 22, 2, 11, 3) and "x" in state.locks  # noqa: PT018
+    assert accepted(Kind.EXPIRE, 2, 22, 3, 11, 4)
+    assert (state.locks, state.leases) == ({}, {})
+    assert accepted(Kind.JOIN, 1, 33, 1, 11)
     assert (
-        not counts(Kind.RENEW, 1, 11, 4)
-        | counts(Kind.JOIN, 1, 11, 1)
-        | counts(Kind.JOIN, 1, 44, 1, 11)
+        not accepted(Kind.RENEW, 1, 11, 4)
+        | accepted(Kind.JOIN, 1, 11, 1)
+        | accepted(Kind.JOIN, 1, 44, 1, 11)
     )

@@ -50,13 +50,13 @@ class Address:
             return
         context = tls[1] if tls else None
         transport, _ = await loop.create_connection(lambda: link, self.host, self.port, ssl=context)
-        # TCP can connect a socket to itself, when it happens to pick the port that it dials.
+        # A TCP socket connects to itself if the system picks the target port as its source port.
         if transport.get_extra_info("sockname") == transport.get_extra_info("peername"):
             raise ConnectionRefusedError("nothing listens there")
 
 
 def _bind_unix(path: str) -> socket.socket:
-    """Replaces a dead member's socket, but not a live one's, as asyncio would."""
+    """Replace a socket file only if nobody listens on it. asyncio would replace any."""
     with suppress(FileNotFoundError), socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         if stat.S_ISSOCK(os.stat(path).st_mode) and probe.connect_ex(path) == errno.ECONNREFUSED:

@@ -1,4 +1,4 @@
-"""Joins the links to the broadcast and mutex state machines."""
+"""MeshGroup: runs the broadcast and mutex state machines over a connection to each peer."""
 
 import asyncio
 import math
@@ -11,17 +11,17 @@ from ..._clocks.accepted import Clock
 from ..._common import checks
 from ...errors import DecodeError, OrderError
 from ...protocols import Broadcast, MutexMessage
-from .._base import MESSAGE_COST, Group, Waiters, seconds, wake
+from .._base import MESSAGE_OVERHEAD_BYTES, Group, Waiters, seconds, wake
 from . import wire
 from .addresses import Tls, check_security, checked_members
-from .door import Door
+from .handshaker import Handshaker
 from .link import Link
-from .locks import MUTEXES, Claim, Locks
+from .locks import MUTEXES, LocalRequest, Locks
 from .window import Window
 from .wire import Frame
 
-BEATS = 8  # in the shortest timeout of any member
-LINGER_S = 1.0  # for the cause of a failure to reach the peers
+HEARTBEATS_PER_TIMEOUT = 8  # all members use the interval of the one with the shortest timeout
+LINGER_S = 1.0  # how long a failed member waits for the peers to read why it failed
 
 
 class MeshGroup(Group):
@@ -58,65 +58,69 @@ class MeshGroup(Group):
             raise ValueError(f"mutex must be one of {list(MUTEXES)}, got {mutex!r}")
         self._join_timeout_s = seconds(join_timeout_s, "join_timeout_s")
         self._window = Window(self._members, checks.integer(window_bytes, "window_bytes", 2**40))
-        self._batch_bytes = min(2**18, self._window.portion_bytes)
+        self._batch_bytes = min(2**18, self._window.bytes_per_credit)
         peers = self._members.keys() - {self._node}
-        self._core: Broadcast[bytes] = Broadcast(
+        self._broadcast: Broadcast[bytes] = Broadcast(
             self._node, peers, clock=self._clock, max_pending=checks.MAX_COUNT
         )
         self._locks = Locks(MUTEXES[mutex], peers, self._clock, self._send_lock)
-        self._door = Door(
-            self._members, self._clock, mutex, tls, self._admit, self._fail, self._is_over_for
+        self._handshaker = Handshaker(
+            self._members, self._clock, mutex, tls, self._add_peer, self._fail, self._has_ended_for
         )
         self._links: dict[int, Link] = {}  # of the peers that are still members
         self._all_links: list[Link] = []
-        self._unready = set(peers)
+        self._peers_not_ready = set(peers)
         self._peer_waiters: Waiters = set()
-        self._handler = _Handler(self)
+        self._handler = _LinkHandler(self)
         self._delivered_key = 0
         self._oldest_unread: Stamp | None = None
         self._unread_ms = 0
-        self._beat_ms = math.ceil(timeout_s * 1000 / BEATS)
+        self._heartbeat_ms = math.ceil(timeout_s * 1000 / HEARTBEATS_PER_TIMEOUT)
         self._timer: asyncio.TimerHandle | None = None
 
     # Joining and leaving
 
     async def _join(self) -> None:
-        await self._door.open(self._timeout_s, self._beat_ms)
+        await self._handshaker.open(self._timeout_s, self._heartbeat_ms)
         self._start_timer()
         with suppress(TimeoutError):
             async with asyncio.timeout(self._join_timeout_s):
-                while self._unready and not self._failure:
+                while self._peers_not_ready and not self._failure:
                     await self._wait(self._peer_waiters)
-        if self._unready:
-            causes = self._door.missing or dict.fromkeys(self._unready, "it waits for another")
+        if self._peers_not_ready:
+            causes = self._handshaker.missing or dict.fromkeys(
+                self._peers_not_ready, "it waits for another"
+            )
             named = [f"node {n} at {self._members[n]} ({cause})" for n, cause in causes.items()]
             self._fail(
                 f"after join_timeout_s={self._join_timeout_s}, node {self._node} still lacks "
                 + ", ".join(named)
             )
-        self._check_sound()
+        self._check_not_failed()
 
-    def _admit(self, link: Link, hello: dict[str, Any]) -> None:
+    def _add_peer(self, link: Link, hello: dict[str, Any]) -> None:
         link.handler, self._links[link.node] = self._handler, link
         self._all_links.append(link)
-        if hello["beat_ms"] < self._beat_ms:
-            self._beat_ms = hello["beat_ms"]
+        if hello["beat_ms"] < self._heartbeat_ms:
+            self._heartbeat_ms = hello["beat_ms"]
             self._start_timer()
         try:
-            # Tokens then rise over restarts, if any member's clock does.
+            # This keeps fencing tokens rising across restarts, if any member's clock persists.
             self._clock.merge(hello["time"])
         except Exception as error:
             self._fail(f"node {self._node} cannot follow the clock of node {link.node}: {error}")
-        if not self._door.missing:
-            # Nobody sends before all are ready, so no packet is ever for a link still to come.
+        if not self._handshaker.missing:
+            # No member sends a packet until all have sent READY, so by then every link exists.
             self._send_to_all(wire.frame(Frame.READY))
 
-    def _is_over_for(self, node: int) -> bool:
-        has_left = node != self._node and node not in self._door.missing.keys() | self._links.keys()
+    def _has_ended_for(self, node: int) -> bool:
+        has_left = (
+            node != self._node and node not in self._handshaker.missing.keys() | self._links.keys()
+        )
         return has_left or self._failure is not None
 
     async def _leave(self) -> None:
-        self._core.leave()
+        self._broadcast.leave()
         self._flush()
         while self._links and not self._failure:
             await self._wait(self._peer_waiters)
@@ -125,7 +129,7 @@ class MeshGroup(Group):
         if self._timer:
             self._timer.cancel()
         try:
-            await self._door.close()
+            await self._handshaker.close()
             if open_links := [link.closed for link in self._all_links if not link.closed.done()]:
                 await asyncio.wait(
                     open_links, timeout=LINGER_S if self._failure else self._timeout_s
@@ -133,43 +137,47 @@ class MeshGroup(Group):
         finally:
             for link in self._all_links:
                 link.drop("it was closed here")
-        await asyncio.sleep(0)  # in which asyncio closes the sockets
+        await asyncio.sleep(0)  # lets asyncio close the sockets
 
-    def _part_from(self, link: Link) -> None:
+    def _remove_peer(self, link: Link) -> None:
         link.close()
         del self._links[link.node]
         self._window.remove(link.node)
         self._locks.remove_peer(link.node)
         wake(self._peer_waiters)
-        wake(self._room_waiters)
+        wake(self._send_waiters)
 
     def _fail(self, reason: str) -> None:
-        # The peers hear the cause, and so do not blame this member. They then close the link:
-        # closing it here could reset it before they have read why.
+        # Tell the peers the cause, so that they do not report this member as the one that died. We
+        # leave it to them to close the link: closing it here could reset the connection before they
+        # have read the cause.
         self._send_to_all(wire.frame(Frame.ABORT, reason[:10_000].encode(errors="replace")))
         super()._fail(reason)
 
-    def _blame(self, link: Link, cause: str) -> None:
+    def _fail_because_of(self, link: Link, cause: str) -> None:
         link.drop(cause)
         self._fail(f"node {link.node} at {self._members[link.node]} failed: {cause}")
 
     def _start_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = self._loop.call_later(self._beat_ms / 1000, self._beat)
+        self._timer = self._loop.call_later(self._heartbeat_ms / 1000, self._on_heartbeat_timer)
 
-    def _beat(self) -> None:
-        # Silence is counted in beats, not seconds, so a stall of this process blames nobody.
+    def _on_heartbeat_timer(self) -> None:
+        # Silence is counted in runs of this timer, not in elapsed time. So if this process stalls,
+        # it does not then take its peers for dead.
         self._start_timer()
         if self._state != "leaving":
             self._send_to_all(wire.frame(Frame.HEARTBEAT))
         for link in self._links.values():
-            link.silent_ms += self._beat_ms
+            link.silent_ms += self._heartbeat_ms
             if link.silent_ms > self._timeout_s * 1000:
                 silence = f"node {self._node} heard nothing for timeout_s={self._timeout_s}"
-                self._blame(link, f"{silence}. It is frozen, cut off, or blocks its event loop.")
-        self._watch_the_reader()
-        self._note_reading()
+                self._fail_because_of(
+                    link, f"{silence}. It is frozen, cut off, or blocks its event loop."
+                )
+        self._drop_deliveries_if_stuck()
+        self._on_read_progress()
 
     # Sending
 
@@ -186,20 +194,22 @@ class MeshGroup(Group):
         self._send_to(node, wire.pack_lock(name, message))
 
     def _enqueue(self, data: bytes) -> Stamp:
-        return self._core.broadcast(data)
+        return self._broadcast.broadcast(data)
 
-    def _may_send(self) -> bool:
-        return self._window.is_open()
+    def _can_send(self) -> bool:
+        return self._window.can_send()
 
     def _flush(self) -> None:
         try:
-            for packet in self._core.outgoing():
-                portions = 0
+            for packet in self._broadcast.outgoing():
+                credits = 0
                 if data := packet.data:
-                    portions = self._window.spend(sum(map(len, data)) + MESSAGE_COST * len(data))
-                self._send_to_all(wire.pack_packet(packet, portions))
-                if portions:
-                    self._window.borrow(self._node, packet.stamps[-1], portions)
+                    credits = self._window.spend(
+                        sum(map(len, data)) + MESSAGE_OVERHEAD_BYTES * len(data)
+                    )
+                self._send_to_all(wire.pack_packet(packet, credits))
+                if credits:
+                    self._window.add_unread(self._node, packet.stamps[-1], credits)
         except Exception as error:  # the user's clock may be closed, or its disk full
             self._fail(f"node {self._node} failed: {error}")
         self._deliver()
@@ -213,84 +223,89 @@ class MeshGroup(Group):
         elif self._failure:
             pass
         elif kind == Frame.PACKET:
-            packet, portions = wire.unpack_packet(link.node, body)
-            self._core.receive(packet)
+            packet, credits = wire.unpack_packet(link.node, body)
+            self._broadcast.receive(packet)
             if packet.leaving:
                 link.send(wire.frame(Frame.FAREWELL))
-                self._part_from(link)
-            elif portions:
-                self._window.borrow(link.node, packet.stamps[-1], portions)
+                self._remove_peer(link)
+            elif credits:
+                self._window.add_unread(link.node, packet.stamps[-1], credits)
         elif kind == Frame.CREDIT:
-            self._window.refund(link.node, int.from_bytes(body[:1], "little"))
-            wake(self._room_waiters)
+            self._window.on_credits_returned(link.node, int.from_bytes(body[:1], "little"))
+            wake(self._send_waiters)
         elif kind == Frame.LOCK:
             self._locks.receive(*wire.unpack_lock(link.node, body))
         elif kind == Frame.READY:
-            self._unready.discard(link.node)
+            self._peers_not_ready.discard(link.node)
             wake(self._peer_waiters)
         elif kind == Frame.FAREWELL and self._state == "leaving":
-            self._part_from(link)
+            self._remove_peer(link)
         elif kind != Frame.HEARTBEAT:
             raise DecodeError(f"it sent a frame of kind {kind}")
 
     def _deliver(self) -> None:
-        if self._failure or not (messages := self._core.deliverable()):
+        if self._failure or not (messages := self._broadcast.deliverable()):
             return
         last = messages[-1][0]
         self._delivered_key = last.key
-        while self._unplaced and self._unplaced[0][0] <= last:
-            self._place(self._unplaced[0][0])
-        if self._unreadable:
-            self._note_reading()
+        while self._awaiting_order and self._awaiting_order[0].stamp <= last:
+            self._resolve_oldest_wait(self._awaiting_order[0].stamp)
+        if self._read_error:
+            self._on_read_progress()
         else:
-            self._ready += messages
+            self._deliveries += messages
             wake(self._read_waiters)
 
-    def _note_reading(self) -> None:
-        unread = self._ready[0][0].key if self._ready else self._delivered_key + 1
-        for sender, portions in self._window.read_below(unread):
+    def _on_read_progress(self) -> None:
+        first_unread_key = (
+            self._deliveries[0][0].key if self._deliveries else self._delivered_key + 1
+        )
+        for sender, credits in self._window.credits_to_return(first_unread_key):
             if sender == self._node:
-                self._window.refund(sender, portions)
-                wake(self._room_waiters)
+                self._window.on_credits_returned(sender, credits)
+                wake(self._send_waiters)
             else:
-                self._send_to(sender, wire.frame(Frame.CREDIT, bytes([portions])))
+                self._send_to(sender, wire.frame(Frame.CREDIT, bytes([credits])))
 
-    def _watch_the_reader(self) -> None:
-        """A member that holds up a sender and reads nothing may be waiting for that sender."""
-        oldest = self._ready[0][0] if self._ready and self._window.is_full() else None
+    def _drop_deliveries_if_stuck(self) -> None:
+        """Break a possible deadlock: our unread messages block a sender, and the application, which
+        reads nothing, may be waiting for that same sender."""
+        oldest = (
+            self._deliveries[0][0] if self._deliveries and self._window.blocks_a_sender() else None
+        )
         stuck = oldest is not None and oldest == self._oldest_unread and not self._failure
         self._oldest_unread, self._unread_ms = (
             oldest,
-            self._unread_ms + self._beat_ms if stuck else 0,
+            self._unread_ms + self._heartbeat_ms if stuck else 0,
         )
         if self._unread_ms >= self._timeout_s * 1000:
-            self._ready.clear()
-            self._unreadable = (
+            self._deliveries.clear()
+            self._read_error = (
                 f"node {self._node} dropped its deliveries from {oldest} on: it held up a sender "
                 f"and read none for timeout_s={self._timeout_s}. Read in a task of its own, or "
                 "raise window_bytes or timeout_s."
             )
 
     @asynccontextmanager
-    async def _hold(self, name: str) -> AsyncIterator[Stamp]:
-        claim = Claim(name)
-        self._locks.claim(claim)
+    async def _hold_lock(self, name: str) -> AsyncIterator[Stamp]:
+        request = LocalRequest(name)
+        self._locks.request(request)
         try:
-            if claim.token is not None:
-                await asyncio.sleep(0)  # a member that is alone still shares its event loop
-            while claim.token is None:
-                await self._wait(claim.waiters)
+            if request.token is not None:
+                await asyncio.sleep(0)  # granted at once, but other tasks still need to run
+            while request.token is None:
+                await self._wait(request.waiters)
                 self._check_open()
-            yield claim.token
+            yield request.token
         finally:
             try:
-                self._locks.drop(claim)
+                self._locks.release(request)
             except Exception as error:  # the peers must not wait for a release that never comes
                 self._fail(f"node {self._node} failed: {error}")
 
 
-class _Handler:
-    """What links call, kept apart so that it is not among the group's public methods."""
+class _LinkHandler:
+    """The callbacks for links. A separate class keeps them out of MeshGroup's public methods."""
 
     def __init__(self, group: MeshGroup) -> None:
         self._group = group
@@ -300,16 +315,16 @@ class _Handler:
         try:
             group._on_frame(link, kind, body)
         except (DecodeError, OrderError) as error:
-            group._blame(link, str(error))
+            group._fail_because_of(link, str(error))
         except Exception as error:
             group._fail(f"node {group._node} failed on a frame from node {link.node}: {error}")
 
     def on_frames_done(self) -> None:
-        if self._group._flush_is_due:  # the ack can ride on that data
+        if self._group._flush_scheduled:  # that flush will send the ack along with its data
             self._group._deliver()
         else:
             self._group._flush()
 
     def on_lost(self, link: Link, cause: str) -> None:
         if link.node in self._group._links:
-            self._group._blame(link, cause)
+            self._group._fail_because_of(link, cause)

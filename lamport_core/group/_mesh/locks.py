@@ -1,4 +1,7 @@
-"""A mutex for each name in use. This member's own tasks take turns to ask for it."""
+"""The mesh's named locks: one distributed mutex for each name in use.
+
+A mutex allows one request from each member at a time, so this member's tasks queue for it here.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -14,7 +17,9 @@ MUTEXES: dict[str, type[Mutex]] = {"ricart-agrawala": RicartAgrawalaMutex, "lamp
 
 
 @dataclass(eq=False)
-class Claim:
+class LocalRequest:
+    """One task's request for a lock. `token` is set when it is granted."""
+
     name: str
     token: Stamp | None = None
     waiters: Waiters = field(default_factory=set)
@@ -23,53 +28,59 @@ class Claim:
 class Locks:
     def __init__(
         self,
-        kind: type[Mutex],
+        mutex_class: type[Mutex],
         peers: Iterable[int],
         clock: Clock,
         send: Callable[[int, str, MutexMessage], None],
     ) -> None:
-        self._kind, self._peers, self._clock, self._send = kind, set(peers), clock, send
-        self._locks: dict[str, tuple[Mutex, deque[Claim]]] = {}
+        self._mutex_class, self._peers, self._clock, self._send = (
+            mutex_class,
+            set(peers),
+            clock,
+            send,
+        )
+        self._locks: dict[str, tuple[Mutex, deque[LocalRequest]]] = {}
 
-    def claim(self, claim: Claim) -> None:
-        mutex, claims = self._find(claim.name)
-        if not claims:
+    def request(self, request: LocalRequest) -> None:
+        mutex, requests = self._get_or_create(request.name)
+        if not requests:
             mutex.request()
-        claims.append(claim)
-        self._settle(claim.name)
+        requests.append(request)
+        self._send_and_grant(request.name)
 
-    def drop(self, claim: Claim) -> None:
-        mutex, claims = self._locks[claim.name]
-        was_first = claims[0] is claim
-        claims.remove(claim)
+    def release(self, request: LocalRequest) -> None:
+        mutex, requests = self._locks[request.name]
+        was_first = requests[0] is request
+        requests.remove(request)
         if was_first:
             mutex.release()
-            if claims:
+            if requests:
                 mutex.request()
-        self._settle(claim.name)
+        self._send_and_grant(request.name)
 
     def receive(self, name: str, message: MutexMessage) -> None:
-        self._find(name)[0].receive(message)
-        self._settle(name)
+        mutex, _ = self._get_or_create(name)
+        mutex.receive(message)
+        self._send_and_grant(name)
 
     def remove_peer(self, node: int) -> None:
         self._peers.remove(node)
         for name, (mutex, _) in list(self._locks.items()):
             mutex.remove_peer(node)
-            self._settle(name)
+            self._send_and_grant(name)
 
-    def _find(self, name: str) -> tuple[Mutex, deque[Claim]]:
+    def _get_or_create(self, name: str) -> tuple[Mutex, deque[LocalRequest]]:
         if name not in self._locks:
-            mutex = self._kind(self._clock.node, self._peers, clock=self._clock)
+            mutex = self._mutex_class(self._clock.node, self._peers, clock=self._clock)
             self._locks[name] = mutex, deque()
         return self._locks[name]
 
-    def _settle(self, name: str) -> None:
-        mutex, claims = self._locks[name]
+    def _send_and_grant(self, name: str) -> None:
+        mutex, requests = self._locks[name]
         for peer, message in mutex.outgoing():
             self._send(peer, name, message)
-        if claims and claims[0].token is None and (token := mutex.token) is not None:
-            claims[0].token = token
-            wake(claims[0].waiters)
+        if requests and requests[0].token is None and (token := mutex.token) is not None:
+            requests[0].token = token
+            wake(requests[0].waiters)
         if mutex.idle:
             del self._locks[name]

@@ -1,4 +1,4 @@
-"""The mesh's bytes, version 1. docs/wire-formats.md describes them."""
+"""Encodes and decodes the mesh's frames, version 1. docs/wire-formats.md describes them."""
 
 import json
 import struct
@@ -15,7 +15,7 @@ MAGIC, VERSION = b"\x89LAMMESH", 1
 PREAMBLE = MAGIC + VERSION.to_bytes(2, "little")
 MAX_PAYLOAD = 2**24
 MAX_FRAME = MAX_PAYLOAD + 2**20
-MAX_GREETING = 2**19
+MAX_HELLO = 2**19
 
 HEADER = struct.Struct("<IB")
 _PACKET = struct.Struct("<QBB")
@@ -38,8 +38,16 @@ def frame(kind: Frame, body: bytes = b"") -> bytes:
     return HEADER.pack(len(body), kind) + body
 
 
-def pack_hello(node: int, members: dict[str, str], mutex: str, time: int, beat_ms: int) -> bytes:
-    hello = {"node": node, "members": members, "mutex": mutex, "time": time, "beat_ms": beat_ms}
+def pack_hello(
+    node: int, members: dict[str, str], mutex: str, time: int, heartbeat_ms: int
+) -> bytes:
+    hello = {
+        "node": node,
+        "members": members,
+        "mutex": mutex,
+        "time": time,
+        "beat_ms": heartbeat_ms,
+    }
     return frame(Frame.HELLO, json.dumps(hello).encode())
 
 
@@ -54,9 +62,9 @@ def unpack_hello(body: bytes) -> dict[str, Any]:
     return hello
 
 
-def pack_packet(packet: Packet, portions: int) -> bytes:
+def pack_packet(packet: Packet, credits: int) -> bytes:
     _, sequence, stamps, data, ack, leaving = packet
-    head = _PACKET.pack(sequence, portions, (ack is not None) * _ACK | leaving * _LEAVING)
+    head = _PACKET.pack(sequence, credits, (ack is not None) * _ACK | leaving * _LEAVING)
     if ack is not None:
         head += ack.to_varint()
     return frame(Frame.PACKET, head + pack_batch(stamps, data) if stamps else head)
@@ -65,12 +73,12 @@ def pack_packet(packet: Packet, portions: int) -> bytes:
 def unpack_packet(node: int, body: bytes) -> tuple[Packet, int]:
     if len(body) < _PACKET.size:
         raise DecodeError("a packet is cut short")
-    sequence, portions, flags = _PACKET.unpack_from(body)
+    sequence, credits, flags = _PACKET.unpack_from(body)
     ack, offset = Stamp.read_varint(body, _PACKET.size) if flags & _ACK else (None, _PACKET.size)
     stamps, data = unpack_batch(body, offset) if offset < len(body) else ([], [])
-    if portions and not stamps:
+    if credits and not stamps:
         raise DecodeError("a packet without messages asks for credit")
-    return Packet(node, sequence, stamps, data, ack, bool(flags & _LEAVING)), portions
+    return Packet(node, sequence, stamps, data, ack, bool(flags & _LEAVING)), credits
 
 
 def pack_lock(name: str, message: MutexMessage) -> bytes:

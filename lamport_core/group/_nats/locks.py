@@ -1,84 +1,89 @@
-"""This member's requests for locks, and its watch on the leases of those that they wait for."""
+"""This member's lock requests. While one waits, we also expire the leases of silent members."""
 
 from dataclasses import dataclass, field
 
 from ..._backend import Stamp
 from .._base import Waiters, wake
-from .ledger import Ledger
 from .outbox import Outbox
 from .records import Kind, Record
+from .stream_state import StreamState
 
 
 @dataclass(eq=False)
-class Claim:
+class LocalRequest:
+    """One task's request for a lock. `token` is set when it is granted."""
+
     name: str
     sequence: int
     token: Stamp | None = None
     expired: bool = False
-    ended: bool = False  # by an expiry or a release that was read back
+    ended: bool = False  # its release or expiry has been read from the stream
     waiters: Waiters = field(default_factory=set)
 
 
 class Locks:
-    def __init__(self, ledger: Ledger, outbox: Outbox, lease_s: float) -> None:
-        self._ledger, self._outbox, self._lease_s = ledger, outbox, lease_s
-        self._claims: dict[int, Claim] = {}
-        self._quiet_s = 0.0
+    def __init__(self, stream_state: StreamState, outbox: Outbox, lease_s: float) -> None:
+        self._stream_state, self._outbox, self._lease_s = stream_state, outbox, lease_s
+        self._requests: dict[int, LocalRequest] = {}
+        self._idle_s = 0.0
         self._sequence_seen = 0
-        self._silences: dict[tuple[int, int], float] = {}  # (session, its last position): seconds
+        # How many seconds each lease has gone unrenewed, by (session, its last position).
+        self._silences: dict[tuple[int, int], float] = {}
 
-    def claim(self, name: str, time: int) -> Claim:
+    def request(self, name: str, time: int) -> LocalRequest:
         sequence = self._outbox.add(Kind.REQUEST, time, round(self._lease_s * 1000), name.encode())
-        claim = self._claims[sequence] = Claim(name, sequence)
-        return claim
+        request = self._requests[sequence] = LocalRequest(name, sequence)
+        return request
 
-    def release(self, claim: Claim) -> None:
-        if not claim.ended:
-            self._outbox.add(Kind.RELEASE, claim.sequence, 0, claim.name.encode())
+    def release(self, request: LocalRequest) -> None:
+        if not request.ended:
+            self._outbox.add(Kind.RELEASE, request.sequence, 0, request.name.encode())
 
     def on_record(self, record: Record) -> None:
         is_own = record.session == self._outbox.session
-        if is_own and record.kind == Kind.RELEASE and record.first in self._claims:
-            self._end(self._claims[record.first])
+        if is_own and record.kind == Kind.RELEASE and record.request_sequence in self._requests:
+            self._end(self._requests[record.request_sequence])
         if record.kind in (Kind.REQUEST, Kind.RELEASE):
-            self._grant(record.name)
+            self._grant(record.lock_name)
         elif record.kind in (Kind.EXPIRE, Kind.LEAVE):
-            has_lease = self._outbox.session in self._ledger.leases
-            for claim in list(self._claims.values()):
-                if not has_lease and claim.sequence <= self._outbox.confirmed:
-                    claim.expired = True
-                    self._end(claim)
-                self._grant(claim.name)
+            has_lease = self._outbox.session in self._stream_state.leases
+            for request in list(self._requests.values()):
+                if not has_lease and request.sequence <= self._outbox.confirmed:
+                    request.expired = True
+                    self._end(request)
+                self._grant(request.name)
 
-    def on_beat(self, beat_s: float) -> None:
+    def on_timer(self, elapsed_s: float) -> None:
         outbox = self._outbox
-        self._quiet_s = self._quiet_s + beat_s if outbox.sequence == self._sequence_seen else 0.0
+        self._idle_s = self._idle_s + elapsed_s if outbox.sequence == self._sequence_seen else 0.0
         self._sequence_seen = outbox.sequence
-        if self._claims and self._quiet_s >= self._lease_s / 8 and not outbox.stalled_s:
+        if self._requests and self._idle_s >= self._lease_s / 8 and not outbox.stalled_s:
             outbox.add(Kind.RENEW)
-        if all(claim.token is not None for claim in self._claims.values()):
+        if all(request.token is not None for request in self._requests.values()):
             self._silences = {}
-        # While the stream takes no records from here, the holder's silence proves nothing.
-        elif outbox.stalled_s <= beat_s:
-            self._watch_leases(beat_s)
+        # If our own records are not getting through, the holder's may not be either, so that time
+        # does not count against its lease.
+        elif outbox.stalled_s <= elapsed_s:
+            self._expire_silent_sessions(elapsed_s)
 
-    def _end(self, claim: Claim) -> None:
-        del self._claims[claim.sequence]
-        claim.ended = True
-        wake(claim.waiters)
+    def _end(self, request: LocalRequest) -> None:
+        del self._requests[request.sequence]
+        request.ended = True
+        wake(request.waiters)
 
-    def _watch_leases(self, beat_s: float) -> None:
+    def _expire_silent_sessions(self, elapsed_s: float) -> None:
         before, self._silences = self._silences, {}
-        for session, (lease_ms, position, _) in self._ledger.leases.items():
-            silence_s = before.get((session, position), -beat_s) + beat_s
-            if silence_s * 1000 < lease_ms:
+        for session, lease in self._stream_state.leases.items():
+            position = lease.last_position
+            silence_s = before.get((session, position), -elapsed_s) + elapsed_s
+            if silence_s * 1000 < lease.duration_ms:
                 self._silences[session, position] = silence_s
             elif session != self._outbox.session:
                 self._outbox.add(Kind.EXPIRE, session, position)
 
     def _grant(self, name: str) -> None:
-        if queue := self._ledger.locks.get(name):
-            session, sequence, token = queue[0]
-            if session == self._outbox.session and (claim := self._claims.get(sequence)):
-                claim.token = Stamp.from_key(token)
-                wake(claim.waiters)
+        if queue := self._stream_state.locks.get(name):
+            session, sequence, token_key = queue[0]
+            if session == self._outbox.session and (request := self._requests.get(sequence)):
+                request.token = Stamp.from_key(token_key)
+                wake(request.waiters)

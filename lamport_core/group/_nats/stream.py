@@ -13,15 +13,15 @@ from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
 from ...errors import DecodeError, GroupError
-from .ledger import Ledger
+from .stream_state import StreamState
 
 _Result = TypeVar("_Result")
 
-REQUEST_S = 2.0
-TRANSIENT = nats.errors.Error, OSError
+REQUEST_TIMEOUT_S = 2.0
+TRANSIENT_ERRORS = nats.errors.Error, OSError
 # The server's codes for: a message too large, a bad configuration, a name or subjects in use,
 # replicas on a lone server, and a full stream.
-FINAL_CODES = {10054, 10052, 10058, 10065, 10074, 10077}
+PERMANENT_ERROR_CODES = {10054, 10052, 10058, 10065, 10074, 10077}
 _DEFAULTS = {
     "max_reconnect_attempts": -1,
     "reconnect_time_wait": 0.25,
@@ -34,27 +34,31 @@ class Stream:
     def __init__(self, name: str, timeout_s: float, fail: Callable[[str], None]) -> None:
         self.name, self.timeout_s, self._fail = f"lamport_{name}", timeout_s, fail
         self._prefix = f"lamport.{name}"
-        self.log, self.checkpoints = f"{self._prefix}.log", f"{self._prefix}.checkpoint"
+        self.log_subject, self.checkpoint_subject = (
+            f"{self._prefix}.log",
+            f"{self._prefix}.checkpoint",
+        )
         self.client = Client()
-        self.jetstream = self.client.jetstream(timeout=REQUEST_S)
-        self.connections = 0  # what was under way on an earlier one may be lost
+        self.jetstream = self.client.jetstream(timeout=REQUEST_TIMEOUT_S)
+        # Rises at each reconnect. Anything in flight on an earlier connection may be lost.
+        self.connection_count = 0
         self.last_error = "no answer"
         self.closed = False
 
     async def connect(self, servers: Sequence[str], options: Mapping[str, Any]) -> None:
-        refusals: list[str] = []
+        failures: list[str] = []
 
         async def on_error(error: Exception) -> None:
             self.last_error = str(error) or type(error).__name__
-            if not self.connections:
-                refusals.append(self.last_error)
-                if len(refusals) >= 4 * len(servers):
+            if not self.connection_count:
+                failures.append(self.last_error)
+                if len(failures) >= 4 * len(servers):
                     raise GroupError(
-                        f"cannot connect to NATS: {'; '.join(dict.fromkeys(refusals))}"
+                        f"cannot connect to NATS: {'; '.join(dict.fromkeys(failures))}"
                     )
 
         async def on_reconnect() -> None:
-            self.connections += 1
+            self.connection_count += 1
 
         async def on_close() -> None:
             if not self.closed:
@@ -63,47 +67,48 @@ class Stream:
         callbacks = {"error_cb": on_error, "reconnected_cb": on_reconnect, "closed_cb": on_close}
         try:
             await self.client.connect(list(servers), **{**_DEFAULTS, **options}, **callbacks)  # type: ignore[arg-type]
-        except TRANSIENT as error:
+        except TRANSIENT_ERRORS as error:
             raise GroupError(f"cannot connect to NATS: {error}") from None
-        self.connections = 1
+        self.connection_count = 1
 
     async def close(self) -> None:
         self.closed = True
-        # Its buffers may never drain, and it fails in several ways if it never connected.
+        # nats-py's close can wait for ever on its buffers, and raises various errors if the client
+        # never connected.
         with suppress(Exception):
-            await asyncio.wait_for(self.client.close(), REQUEST_S)
+            await asyncio.wait_for(self.client.close(), REQUEST_TIMEOUT_S)
 
     async def retry(self, request: Callable[[], Awaitable[_Result]]) -> _Result:
-        """Through reconnects and elections, for at most the timeout."""
-        deadline, refusals = monotonic() + self.timeout_s, 0
+        """Repeat a request through reconnects and leader elections, for at most `timeout_s`."""
+        deadline, failures = monotonic() + self.timeout_s, 0
         while not self.closed and monotonic() < deadline:
             try:
                 if self.client.is_connected:
                     return await request()
-            except TRANSIENT as error:
+            except TRANSIENT_ERRORS as error:
                 self.last_error = str(error)
                 # Members that create the stream at once can be refused for a moment.
-                refusals += isinstance(error, APIError) and error.err_code in FINAL_CODES
-                if isinstance(error, APIError) and refusals == 5:
+                failures += isinstance(error, APIError) and error.err_code in PERMANENT_ERROR_CODES
+                if isinstance(error, APIError) and failures == 5:
                     raise GroupError(
                         f"NATS refused stream {self.name}: {error.description}"
                     ) from None
             await asyncio.sleep(0.1)
-        raise self.unavailable()
+        raise self.unavailable_error()
 
-    def unavailable(self) -> GroupError:
+    def unavailable_error(self) -> GroupError:
         return GroupError(
             f"stream {self.name} was unavailable for timeout_s={self.timeout_s} "
             f"({self.last_error}). Does it exist, and are most servers up, with JetStream on?"
         )
 
-    def lost(self, position: int, advice: str) -> GroupError:
+    def history_lost_error(self, position: int, advice: str) -> GroupError:
         return GroupError(
             f"stream {self.name} no longer has its record {position}: history was lost to its "
             f"limits, or deleted. {advice}"
         )
 
-    def corrupt(self, position: int, error: DecodeError) -> GroupError:
+    def corrupt_record_error(self, position: int, error: DecodeError) -> GroupError:
         return GroupError(f"cannot read record {position} of stream {self.name}: {error}")
 
     async def open(self, replicas: int | None) -> api.StreamInfo:
@@ -111,18 +116,18 @@ class Stream:
             try:
                 return await self.jetstream.stream_info(self.name)
             except NotFoundError:
-                subjects = [self.log, self.checkpoints]
+                subjects = [self.log_subject, self.checkpoint_subject]
                 config = api.StreamConfig(self.name, subjects=subjects, num_replicas=replicas or 1)
                 return await self.jetstream.add_stream(config)
 
         info = await self.retry(find_or_create)
         config = info.config
-        if config.retention != "limits" or {self.log, self.checkpoints} - {
+        if config.retention != "limits" or {self.log_subject, self.checkpoint_subject} - {
             *(config.subjects or ())
         }:
             raise GroupError(
-                f"stream {self.name} must have limits retention, and the subjects {self.log} and "
-                f"{self.checkpoints}"
+                f"stream {self.name} must have limits retention, and the subjects "
+                f"{self.log_subject} and {self.checkpoint_subject}"
             )
         if replicas not in (None, config.num_replicas):
             raise GroupError(
@@ -130,13 +135,13 @@ class Stream:
             )
         return info
 
-    async def checkpoint(self, position: int | None = None) -> Ledger | None:
-        """The one at this position, or the latest. None if it is not there."""
+    async def read_checkpoint(self, position: int | None = None) -> StreamState | None:
+        """Read the checkpoint at this position, or else the latest. None if there is none."""
 
         async def fetch() -> api.RawStreamMsg | None:
             try:
                 if position is None:
-                    return await self.jetstream.get_last_msg(self.name, self.checkpoints)
+                    return await self.jetstream.get_last_msg(self.name, self.checkpoint_subject)
                 return await self.jetstream.get_msg(self.name, position)
             except NotFoundError:
                 return None
@@ -144,21 +149,21 @@ class Stream:
         if not (message := await self.retry(fetch)):
             return None
         try:
-            return Ledger.from_checkpoint(message.data or b"")
+            return StreamState.from_checkpoint(message.data or b"")
         except DecodeError as error:
-            raise self.corrupt(message.seq or 0, error) from None
+            raise self.corrupt_record_error(message.seq or 0, error) from None
 
     async def is_running(self, node: int) -> bool:
-        """Whether a member answers for this node. One that is frozen does not."""
+        """Whether a member with this node answers a ping. A frozen process does not."""
         try:
-            await self.client.request(f"{self._prefix}.node.{node}", timeout=REQUEST_S)
-        except TRANSIENT:
+            await self.client.request(f"{self._prefix}.node.{node}", timeout=REQUEST_TIMEOUT_S)
+        except TRANSIENT_ERRORS:
             return False
         return True
 
-    async def answer_for(self, node: int, while_true: Callable[[], bool]) -> None:
+    async def answer_pings(self, node: int, is_active: Callable[[], bool]) -> None:
         async def answer(message: Msg) -> None:
-            if message.reply and while_true():
+            if message.reply and is_active():
                 await message.respond(b"")
 
         await self.client.subscribe(f"{self._prefix}.node.{node}", cb=answer)

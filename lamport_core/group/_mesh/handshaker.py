@@ -1,6 +1,7 @@
-"""Turns connections into members. A member dials those with lower nodes, and answers the rest.
+"""Opens the connections between members, and checks the hello that each side sends first.
 
-It keeps listening once the group has formed, to refuse whoever claims a node that is taken.
+A member connects to those with lower nodes, and accepts connections from the rest. It keeps
+listening after all have joined, so that it can refuse a process that uses a node already taken.
 """
 
 import asyncio
@@ -17,31 +18,41 @@ from .addresses import MAX_MEMBERS, Address, Tls
 from .link import Link
 from .wire import PREAMBLE, VERSION, Frame
 
-MAX_STRANGERS = 2 * MAX_MEMBERS
+MAX_UNIDENTIFIED = 2 * MAX_MEMBERS  # accepted connections that have not yet sent a hello
 
 
-class Door:
+class Handshaker:
     def __init__(
         self,
         members: dict[int, Address],
         clock: Clock,
         mutex: str,
         tls: Tls | None,
-        admit: Callable[[Link, dict[str, Any]], None],
+        add_peer: Callable[[Link, dict[str, Any]], None],
         fail: Callable[[str], None],
-        is_over_for: Callable[[int], bool],
+        has_ended_for: Callable[[int], bool],
     ) -> None:
         self._node, self._members, self._clock, self._mutex = clock.node, members, clock, mutex
-        self._tls, self._admit, self._fail, self._is_over_for = tls, admit, fail, is_over_for
-        self._listed = {str(node): str(address) for node, address in members.items()}
+        self._tls, self._add_peer, self._fail, self._has_ended_for = (
+            tls,
+            add_peer,
+            fail,
+            has_ended_for,
+        )
+        self._members_as_json = {str(node): str(address) for node, address in members.items()}
+        # The peers that are not connected yet, each with the reason to show if joining times out.
         self.missing = {node: "it has not called" for node in members if node != self._node}
-        self._strangers: dict[Link, asyncio.TimerHandle] = {}
+        self._unidentified: dict[Link, asyncio.TimerHandle] = {}
         self._dialled: dict[Link, int] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._server: asyncio.Server | None = None
 
-    async def open(self, timeout_s: float, beat_ms: int) -> None:
-        self._timeout_s, self._beat_ms, address = timeout_s, beat_ms, self._members[self._node]
+    async def open(self, timeout_s: float, heartbeat_ms: int) -> None:
+        self._timeout_s, self._heartbeat_ms, address = (
+            timeout_s,
+            heartbeat_ms,
+            self._members[self._node],
+        )
         try:
             self._server = await address.listen(self._accept, self._tls, timeout_s)
         except OSError as error:
@@ -59,8 +70,8 @@ class Door:
                 with suppress(OSError):
                     os.unlink(address.host)
             self._server.close()
-        for link in [*self._strangers, *self._dialled]:
-            self._dismiss(link)
+        for link in [*self._unidentified, *self._dialled]:
+            self._drop_link(link)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -83,65 +94,72 @@ class Door:
             if (
                 dialled is None
                 and hello["node"] in self._members
-                and self._is_over_for(hello["node"])
+                and self._has_ended_for(hello["node"])
             ):
-                link.send(PREAMBLE + wire.frame(Frame.FAREWELL))  # a new mesh may start here soon
+                # Not an ABORT: the caller should retry, since a new mesh may soon listen here.
+                link.send(PREAMBLE + wire.frame(Frame.FAREWELL))
                 return link.close()
-            self._check(hello, dialled)
+            self._check_hello(hello, dialled)
         except DecodeError as error:
             link.drop(str(error))
         except GroupError as error:
             if dialled is None:
                 link.send(PREAMBLE + wire.frame(Frame.ABORT, str(error).encode()))
             link.close()
-            if self.missing:  # a group that has formed goes on
+            if self.missing:  # once all have joined, a bad hello does not fail the group
                 self._fail(str(error))
         else:
             if dialled is None:
-                link.send(self._greeting())
-            self._forget(link)
+                link.send(self._own_hello())
+            self._stop_tracking(link)
             link.node, link.max_frame = hello["node"], wire.MAX_FRAME
             del self.missing[link.node]
-            self._admit(link, hello)
+            self._add_peer(link, hello)
 
     def on_frames_done(self) -> None:
         pass
 
     def on_lost(self, link: Link, cause: str) -> None:
-        self._forget(link)
+        self._stop_tracking(link)
 
-    def _check(self, hello: dict[str, Any], dialled: int | None) -> None:
+    def _check_hello(self, hello: dict[str, Any], dialled: int | None) -> None:
         node, own = hello["node"], self._node
         if node == own or (node in self._members and node not in self.missing):
             raise GroupError(f"two members use node {node}")
-        if hello["members"] != self._listed or node not in self._members:
+        if hello["members"] != self._members_as_json or node not in self._members:
             raise GroupError(
                 f"nodes {node} and {own} disagree on the members: {hello['members']!r:.2000} "
-                f"against {self._listed!r:.2000}"
+                f"against {self._members_as_json!r:.2000}"
             )
         if hello["mutex"] != self._mutex:
             raise GroupError(f"nodes {node} and {own} disagree on the mutex option")
         if node < own if dialled is None else node != dialled:
             raise GroupError(f"node {node} answered at another member's address")
 
-    def _greeting(self) -> bytes:
-        fields = self._node, self._listed, self._mutex, self._clock.time, self._beat_ms
+    def _own_hello(self) -> bytes:
+        fields = (
+            self._node,
+            self._members_as_json,
+            self._mutex,
+            self._clock.time,
+            self._heartbeat_ms,
+        )
         return PREAMBLE + wire.pack_hello(*fields)
 
     def _accept(self) -> Link:
-        if len(self._strangers) >= MAX_STRANGERS:
-            self._dismiss(next(iter(self._strangers)))
+        if len(self._unidentified) >= MAX_UNIDENTIFIED:
+            self._drop_link(next(iter(self._unidentified)))
         link, loop = Link(self), asyncio.get_running_loop()
-        self._strangers[link] = loop.call_later(self._timeout_s, self._dismiss, link)
+        self._unidentified[link] = loop.call_later(self._timeout_s, self._drop_link, link)
         return link
 
-    def _dismiss(self, link: Link) -> None:
-        self._forget(link)
+    def _drop_link(self, link: Link) -> None:
+        self._stop_tracking(link)
         link.drop("it did not say hello")
 
-    def _forget(self, link: Link) -> None:
+    def _stop_tracking(self, link: Link) -> None:
         self._dialled.pop(link, None)
-        if timer := self._strangers.pop(link, None):
+        if timer := self._unidentified.pop(link, None):
             timer.cancel()
 
     async def _dial(self, node: int) -> None:
@@ -151,7 +169,7 @@ class Door:
             self._dialled[link] = node
             try:
                 await self._members[node].dial(link, self._tls)
-                link.send(self._greeting())
+                link.send(self._own_hello())
                 self.missing[node] = "it has not answered"
                 cause = await asyncio.shield(link.closed)
             except ssl.SSLCertVerificationError as error:
@@ -159,7 +177,7 @@ class Door:
                 return
             except OSError as error:
                 cause = str(error) or "its connection closed"
-                self._dismiss(link)
+                self._drop_link(link)
             if node in self.missing:
                 self.missing[node] = cause
                 await asyncio.sleep(pause_s := min(2 * pause_s, 0.2))
