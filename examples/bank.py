@@ -43,9 +43,9 @@ def replica(
         for peer in peers:
             inboxes[peer].put((stamp, operation))
 
-    chance = random.Random(node)
+    rng = random.Random(node)
     to_send = [
-        chance.choice([("deposit", chance.randrange(10_000)), ("interest", 1)])
+        rng.choice([("deposit", rng.randrange(10_000)), ("interest", 1)])
         for _ in range(OPERATIONS_EACH)
     ]
     cents, history = 100_000, []

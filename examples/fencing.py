@@ -1,7 +1,8 @@
 """A lock whose resource checks the token.
 
-A holder can be too late: it stalls and loses its lease, or its write is slow on the way. No lock
-can prevent that, but the resource can refuse a token below one that it has already seen.
+A holder's write can arrive after it has lost the lock: the holder stalled until its lease ended, or
+the write was delayed. No lock can prevent that, but the resource can refuse a token below one that
+it has already seen.
 """
 
 import asyncio

@@ -4,7 +4,8 @@
     python services.py logs
     lamport draw logs/*.jsonl --end 20 -o services.svg
 
-The shop calls the stock service, which calls the bank. The marked lines are all that they need.
+The shop calls the stock service, which calls the bank. The four numbered comments mark all the code
+that stamping needs.
 """
 
 import json

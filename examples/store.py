@@ -33,7 +33,7 @@ class Store:
         """Every replica copies its state at this one place in the order."""
         return await self.group.broadcast_and_wait(b'["snapshot"]')
 
-    async def follow(self) -> None:
+    async def apply_deliveries(self) -> None:
         async for stamp, data in self.group:
             match json.loads(data):
                 case ["put", key, value]:
@@ -49,7 +49,7 @@ class Store:
 async def replica(group: Group, state: dict[str, int]) -> AsyncIterator[Store]:
     async with asyncio.TaskGroup() as tasks, group:
         store = Store(group, state)
-        tasks.create_task(store.follow())  # ends when this member leaves
+        tasks.create_task(store.apply_deliveries())  # ends when this member leaves
         yield store
 
 

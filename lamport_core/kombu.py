@@ -30,8 +30,8 @@ class LamportClock(KombuCounter):
     def mutex(self) -> _Mutex:
         """Holding this stops `forward` and `adjust`.
 
-        The counter needs no lock, so they take this one only after the program
-        has read it or supplied its own, and so could hold it.
+        The counter needs no lock of its own. So those methods take this one only once
+        the program could be holding it: after it has read `mutex` or supplied a lock.
         """
         self.mutex = self._mutex
         return self._mutex

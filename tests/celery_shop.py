@@ -1,4 +1,4 @@
-"""Starts a Celery worker on a folder for a broker, runs tasks, and checks its events' clocks."""
+"""Starts a Celery worker with a folder as its broker, runs tasks, and checks its events' clocks."""
 
 import subprocess
 import sys
@@ -39,7 +39,7 @@ def main():
             results = [reserve.delay(1000 * number) for number in range(1, 6)]
             (report,) = {result.get(timeout=60, interval=0.02) for result in results}
             for _ in receiver.itercapture(timeout=60, wakeup=False):
-                # Received, started and succeeded, which a folder hands over in any order.
+                # Received, started and succeeded, which this broker delivers in any order.
                 if sum(event["type"].startswith("task-") for event in events) == 3 * len(results):
                     break
         finally:

@@ -1,1 +1,1 @@
-"""The clocks that have no twin, and which clocks the layers above accept."""
+"""The clocks written only in Python, and the checks on a `clock` argument."""

@@ -1,5 +1,8 @@
-"""A clock for each thread. Only single calls on deques, lists and clocks change shared state, so
-it needs no lock."""
+"""A clock for each thread, called a shard.
+
+No lock is needed, because every change to shared state is a single atomic call on a deque, a list
+or a clock.
+"""
 
 from __future__ import annotations
 
@@ -23,16 +26,17 @@ _MAX_JUMP = 2**40
 class ShardedClock:
     """A LamportClock for each thread, so that threads do not contend for one counter.
 
-    `nodes` are the ids to lend to threads, which no other clock may use. Stamps
-    are unique, but one thread's follow another's only through `recv` or `sync`.
+    `nodes` are the ids for the threads' clocks, and no other clock may use them.
+    Stamps are unique, but are ordered across threads only through `recv` or `sync`.
     """
 
     def __init__(self, nodes: Iterable[SupportsIndex]) -> None:
-        # More than MAX_NODE + 1 must hold a repeat, so an endless iterable is refused too.
-        self._unused = deque(islice(checks.nodes(nodes, "nodes"), MAX_NODE + 2))
-        if not self._unused:
+        # More than MAX_NODE + 1 nodes must include a duplicate, so we need read no further, and an
+        # endless iterable is refused too.
+        self._unused_nodes = deque(islice(checks.nodes(nodes, "nodes"), MAX_NODE + 2))
+        if not self._unused_nodes:
             raise ValueError("nodes is empty: give one for each thread that runs at a time")
-        ((node, times),) = Counter(self._unused).most_common(1)
+        ((node, times),) = Counter(self._unused_nodes).most_common(1)
         if times > 1:
             raise ValueError(f"node {node} is in nodes more than once, and would repeat stamps")
         self._shards: list[LamportClock] = []
@@ -41,12 +45,12 @@ class ShardedClock:
         self._thread = _local()
 
     def local(self) -> LamportClock:
-        """The calling thread's own clock. When the thread ends, it passes to a later one."""
+        """The calling thread's own clock. When the thread ends, a later thread reuses it."""
         try:
-            lease: _Lease = self._thread.lease
+            held: _ThreadShard = self._thread.held
         except AttributeError:
-            lease = self._thread.lease = _Lease(self._take_shard(), self._idle)
-        return lease.clock
+            held = self._thread.held = _ThreadShard(self._take_shard(), self._idle)
+        return held.clock
 
     def sync(self) -> None:
         """Move every thread's clock up to the highest, also for threads that start later."""
@@ -56,7 +60,9 @@ class ShardedClock:
 
     def __repr__(self) -> str:
         in_use = len(self._shards) - len(self._idle)
-        return f"<ShardedClock with {in_use} of {len(self._shards) + len(self._unused)} in use>"
+        return (
+            f"<ShardedClock with {in_use} of {len(self._shards) + len(self._unused_nodes)} in use>"
+        )
 
     def __reduce__(self) -> NoReturn:
         raise error_messages.clock_copy("ShardedClock")
@@ -68,13 +74,13 @@ class ShardedClock:
         except IndexError:
             pass
         try:
-            shard = LamportClock(self._unused.popleft(), max_jump=_MAX_JUMP)
+            shard = LamportClock(self._unused_nodes.popleft(), max_jump=_MAX_JUMP)
         except IndexError:
             raise LamportError(
                 f"all {len(self._shards)} nodes of this ShardedClock are held by running threads. "
                 "Give it one for each thread that calls local(), the main thread included."
             ) from None
-        # Listed before it catches up, so that a sync in between cannot miss it.
+        # Add it to the list before it catches up, so that a sync in between cannot miss it.
         self._shards.append(shard)
         self._catch_up(shard)
         return shard
@@ -86,8 +92,11 @@ class ShardedClock:
             shard.merge(min(goal, time + _MAX_JUMP))
 
 
-class _Lease:
-    """Dies with its thread, and hands on the clock itself: an id never parts from its counter."""
+class _ThreadShard:
+    """Freed when its thread ends, and then returns the clock for reuse.
+
+    We reuse the whole clock, not only its node: a new clock on that node would repeat stamps.
+    """
 
     __slots__ = ("clock", "idle")
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Causality(Enum):
-    """How one event stands to another."""
+    """How two events are related: whether one happened before the other."""
 
     __module__ = "lamport_core"
 
@@ -28,7 +28,7 @@ class Causality(Enum):
     CONCURRENT = "concurrent"
 
 
-_BEFORE, _AFTER, _EQUAL, _CONCURRENT = Causality  # looking a member up is slow
+_BEFORE, _AFTER, _EQUAL, _CONCURRENT = Causality  # globals are faster than enum lookups
 _allocate = object.__new__
 
 
@@ -151,7 +151,7 @@ def _not_a_stamp(name: str, value: object) -> TypeError:
     return checks.wrong_type(name, "a VectorStamp", value, hint)
 
 
-_NOTHING = _new_stamp({})
+_EMPTY_STAMP = _new_stamp({})
 
 
 class VectorClock:
@@ -161,7 +161,7 @@ class VectorClock:
     __slots__ = ("__weakref__", "_guard", "_latest", "_node")
 
     def __init__(self, node: str | int) -> None:
-        self._node, self._latest, self._guard = _node(node), _NOTHING, ForkGuard()
+        self._node, self._latest, self._guard = _node(node), _EMPTY_STAMP, ForkGuard()
 
     @property
     def node(self) -> str | int:
@@ -170,25 +170,25 @@ class VectorClock:
 
     def tick(self) -> VectorStamp:
         """Count a local event and return its stamp."""
-        return self.recv(_NOTHING)
+        return self.recv(_EMPTY_STAMP)
 
     def send(self) -> VectorStamp:
         """Count the sending of a message and return the stamp for it to carry."""
-        return self.recv(_NOTHING)
+        return self.recv(_EMPTY_STAMP)
 
     def recv(self, stamp: VectorStamp) -> VectorStamp:
         """Count the receipt of a message with this stamp, and return the receipt's."""
         if type(stamp) is not VectorStamp:
             raise _not_a_stamp("stamp", stamp)
         guard, own_node = self._guard, self._node
-        if guard.forked:  # tick and send add a frame
-            guard.warn_of_fork(stacklevel=4 if stamp is _NOTHING else 3)
+        if guard.forked:  # when called through tick or send, the user's frame is one further up
+            guard.warn_of_fork(stacklevel=4 if stamp is _EMPTY_STAMP else 3)
         # The lock covers only the swap, so a signal handler that ticks cannot deadlock.
         while True:
             seen, latest = self._latest, _allocate(VectorStamp)
             counts, total = seen._counts.copy(), seen._total + 1
             for node, count in stamp._counts.items():
-                try:  # quicker than `get`, since a node is new only once
+                try:  # faster than `get`, since each node raises KeyError only once
                     if count <= counts[node]:
                         continue
                     total += count - counts[node]

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MAX_BATCH = 2**28  # its result takes 2 GiB
+MAX_BATCH = 2**28  # times in one call; the array returned for that many takes 2 GiB
 
 # A buffer's format -> (signed, in the opposite byte order to this machine's)
 INTEGER_FORMATS = {
@@ -37,7 +37,7 @@ def items(times: Any) -> tuple[Any, ...]:
         raise checks.wrong_type("times", "a collection of times", times, hint)
     try:
         iterator = iter(times)
-    except (TypeError, NotImplementedError):  # the second is from a memoryview
+    except (TypeError, NotImplementedError):  # a multi-dimensional memoryview raises the latter
         raise checks.wrong_type("times", "a flat buffer or iterable of times", times) from None
     try:
         expected = length_hint(times)

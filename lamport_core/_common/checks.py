@@ -1,7 +1,7 @@
 """Argument checks for both backends.
 
-Each backend takes a plain, valid argument on its own fast path and hands everything else to
-this module, so the twins accept the same values and refuse the rest in the same words.
+Each backend handles an ordinary valid argument on its own fast path, and passes anything else to
+this module. So both accept the same values, and raise the same errors for the rest.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ MAX_KEY = 2**64 - 1
 MAX_COUNT = 2**63 - 1
 ANY_JUMP = 2**64 - 1
 
-# Each backend adds its Stamp, which is how they know each other's without importing each other.
+# Each backend registers its Stamp class here, so that each can accept the other's stamps without
+# importing it.
 stamp_types: list[type] = []
 
 _NODE_HINT = (

@@ -1,4 +1,4 @@
-"""The words of every refusal that both backends make: the value, the limit and the way out."""
+"""The errors that both backends raise. Each gives the bad value, the limit and what to do."""
 
 from ..errors import (
     BacklogError,

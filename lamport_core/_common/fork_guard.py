@@ -1,4 +1,4 @@
-"""A pure clock's lock, and its one warning when a fork has copied it."""
+"""The lock of a pure-Python clock, and the warning that it gives once after fork() copies it."""
 
 import os
 import warnings
@@ -17,7 +17,8 @@ class ForkGuard:
         _guards.add(self)
 
     def warn_of_fork(self, stacklevel: int = 3) -> None:
-        # The lock picks one thread to warn. A warning that raises is given again next time.
+        # The lock ensures that only one thread warns. If a filter turns the warning into an
+        # exception, the next call warns again.
         _ = self.lock.acquired
         try:
             forked, self.forked = self.forked, False

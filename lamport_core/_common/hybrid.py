@@ -1,6 +1,7 @@
 """The slow paths of the hybrid clock and its stamps, for both backends.
 
-A stamp's *word* is wall_ms << 16 | counter, so a full counter carries into the milliseconds.
+The clock keeps its time in one 64-bit integer, called `word` here: wall_ms << 16 | counter. When
+the counter overflows, it therefore carries into the milliseconds.
 """
 
 from __future__ import annotations

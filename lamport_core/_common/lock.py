@@ -1,8 +1,8 @@
 """A lock that Ctrl-C cannot leave held.
 
 CPython 3.14 can run a signal handler after `with lock:` has taken the lock and before the block
-protects it. No version runs one after reading an attribute whose getter is C, so that is how this
-lock is taken:
+protects it. No version runs a handler just after reading an attribute whose getter is written in
+C. So reading `acquired` takes this lock:
 
     _ = lock.acquired
     try:

@@ -1,20 +1,24 @@
-"""What the reader of a log tells the engine of either backend. log_scan.h has the same numbers."""
+"""Constants and types shared by the Python log reader and the log engines of both backends.
+
+log_scan.h defines the same numbers.
+"""
 
 from __future__ import annotations
 
 Name = str | int  # of a node or a message
 Place = tuple[int, int]  # the number of a source, and a line in it
 
-# What the reader expects of events
-UNDECIDED = 0  # the first event will say which of the next two
+# Whether the events of a log are expected to have times
+UNDECIDED = 0  # the first event decides between STAMPED and UNSTAMPED
 STAMPED = 1  # each has a time, and keeps it
 UNSTAMPED = 2  # none has a time
 RESTAMPED = 3  # each gets a new time, whether or not it has one
 
-# What the engine does with a line that is plainly no event
+# What the engine does with a line that is clearly not an event
 ASK, SKIP, KEEP = range(3)  # with ASK it leaves the line to the reader
 
-Reading = tuple[int, int, int, int]  # the source, the stream, and one of each of the above
+# (source, stream, UNDECIDED to RESTAMPED, ASK to KEEP)
+Reading = tuple[int, int, int, int]
 
 # Violations of the clock condition. log_check.h has the same numbers.
 REPEATED, WENT_BACK, SENT_TWICE, NOT_ABOVE_SEND = range(4)

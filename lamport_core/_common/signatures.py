@@ -1,7 +1,8 @@
 """Binds the native constructors' arguments as Python would.
 
 Cython's own errors for a wrong call name neither the class nor a missing argument. Each class here
-has the name and signature of a native one, and calling it only returns the arguments in order.
+has the name and signature of a native one. Calling it either raises Python's usual error or returns
+the arguments in order.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Total-order broadcast and mutual exclusion as state machines, for any transport.
 
-They do no I/O and read no time: give them what arrives, and send what they put out.
+They do no I/O and read no time: give them what arrives, and send what `outgoing()` returns.
 """
 
 from ._broadcast import Broadcast, Packet

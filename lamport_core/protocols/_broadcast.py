@@ -1,10 +1,11 @@
 """Lamport's total-order broadcast.
 
 1. A node stamps a message, queues it and puts it in the outbox in one step.
-2. Packets carry the outbox to every peer, numbered so that a loss or a repeat shows.
+2. Packets carry the outbox to every peer. They are numbered, so a loss or a duplicate is detected.
 3. A message is delivered once no peer can send an earlier stamp: TotalOrder's eager rule.
-4. So a node owes an ack exactly when its own last stamp leaves room below a message it received.
-   Any later stamp pays the debt, on data or alone.
+4. So a node must send an ack exactly when it has received a message and its own last stamp does not
+   yet rule out an earlier one. Any message with a later stamp serves as that ack, so we send a bare
+   ack only when there is no data.
 5. A node's last packet says that it leaves, and nobody waits for it after that.
 """
 
@@ -25,7 +26,7 @@ _Data = TypeVar("_Data")
 
 
 class Packet(NamedTuple):
-    """What a Broadcast sends to every peer: messages, then perhaps an ack, or its leave."""
+    """What a Broadcast sends to every peer: messages, perhaps an ack, and whether it leaves."""
 
     node: int
     sequence: int
@@ -39,8 +40,8 @@ class Broadcast(Generic[_Data]):
     """One node's part in total-order broadcast. Thread-safe.
 
     Send each packet of `outgoing()` to every peer, in order, and give arrivals
-    to `receive`. With `batch_acks`, an ack that finds no data to ride on waits
-    for `tick()`. Past `max_pending` undelivered messages, more raise BacklogError.
+    to `receive`. With `batch_acks`, an ack is sent only along with data or
+    after `tick()`. Past `max_pending` undelivered messages, more raise BacklogError.
     """
 
     def __init__(
@@ -55,16 +56,17 @@ class Broadcast(Generic[_Data]):
         self._node = checks.node(node)
         self._clock = clock_for(self._node, clock)
         self._max_pending = checks.integer(max_pending, "max_pending", MAX_COUNT)
-        self._received = dict.fromkeys(checked_peers(peers, self._node), 0)  # packets
-        self._latest = {peer: Stamp(0, peer) for peer in self._received}  # of those still here
+        self._packets_received = dict.fromkeys(checked_peers(peers, self._node), 0)
+        # The highest stamp from each peer that has not left.
+        self._latest = {peer: Stamp(0, peer) for peer in self._packets_received}
         self._queue: TotalOrder[_Data] = TotalOrder(
-            self._received, node=self._node, eager=True, max_pending=MAX_COUNT
+            self._packets_received, node=self._node, eager=True, max_pending=MAX_COUNT
         )
         self._batch_acks = bool(batch_acks)
         self._lock = Lock()
         self._stamps: list[Stamp] = []
         self._data: list[_Data] = []
-        self._sent = 0
+        self._packets_sent = 0
         self._last_sent = self._highest_received = Stamp(0, self._node)
         self._ticked = self._leaving = self._left = False
 
@@ -76,7 +78,7 @@ class Broadcast(Generic[_Data]):
             if self._leaving:
                 raise OrderError(f"node {self._node} has left, and cannot broadcast")
             if len(self._queue) >= self._max_pending or len(self._data) >= self._max_pending:
-                raise self._backlog()
+                raise self._backlog_error()
             stamp = self._clock.send()
             self._queue.on_message(stamp, data)
             self._stamps.append(stamp)
@@ -89,18 +91,18 @@ class Broadcast(Generic[_Data]):
             raise checks.wrong_type("packet", "a Packet", packet)
         node, sequence, stamps, data, ack, leaving = packet
         with self._lock:
-            if node not in self._received:
+            if node not in self._packets_received:
                 raise OrderError(f"a packet came from node {node}, which is not a peer")
-            if sequence <= self._received[node]:
+            if sequence <= self._packets_received[node]:
                 return
-            highest = self._check(packet)
+            highest = self._check_packet(packet)
             self._clock.merge(highest)
             if stamps:
                 deque(map(self._queue.on_message, stamps, data), 0)
                 self._highest_received = max(self._highest_received, stamps[-1])
             if ack is not None:
                 self._queue.on_message(ack)
-            self._received[node], self._latest[node] = sequence, highest
+            self._packets_received[node], self._latest[node] = sequence, highest
             if leaving:
                 self._queue.remove_peer(node)
                 del self._latest[node]
@@ -110,19 +112,22 @@ class Broadcast(Generic[_Data]):
         with self._lock:
             last_sent = self._stamps[-1] if self._stamps else self._last_sent
             may_ack = self._stamps or self._ticked or not self._batch_acks
-            owes = self._highest_received.key > last_sent.key + (1 << 16)
-            ack = self._clock.send() if owes and may_ack and not self._leaving else None
+            # Our next stamp could be as low as (last_sent.time + 1, node).
+            needs_ack = self._highest_received.key > last_sent.key + (1 << 16)
+            ack = self._clock.send() if needs_ack and may_ack and not self._leaving else None
             self._ticked = False
             if self._left or not (self._stamps or ack or self._leaving):
                 return []
-            self._sent += 1
-            packet = Packet(self._node, self._sent, self._stamps, self._data, ack, self._leaving)
+            self._packets_sent += 1
+            packet = Packet(
+                self._node, self._packets_sent, self._stamps, self._data, ack, self._leaving
+            )
             self._stamps, self._data = [], []
             self._last_sent, self._left = ack or last_sent, self._leaving
         return [packet]
 
     def deliverable(self) -> list[tuple[Stamp, _Data]]:
-        """Remove and return all that has its place in the order: a list of (stamp, data)."""
+        """Remove and return the messages whose order is final, as a list of (stamp, data)."""
         with self._lock:
             return self._queue.deliverable()
 
@@ -132,7 +137,7 @@ class Broadcast(Generic[_Data]):
             return self._queue.waiting_on()
 
     def tick(self) -> None:
-        """With `batch_acks`: let the next `outgoing()` send the ack that is owed, if any."""
+        """With `batch_acks`: let the next `outgoing()` send a pending ack even without data."""
         with self._lock:
             self._ticked = True
 
@@ -141,22 +146,22 @@ class Broadcast(Generic[_Data]):
         with self._lock:
             self._leaving = True
 
-    def _check(self, packet: Packet) -> Stamp:
-        """Returns the sender's highest stamp so far."""
+    def _check_packet(self, packet: Packet) -> Stamp:
+        """Raise if the packet cannot be applied. Returns the sender's highest stamp so far."""
         node, sequence, stamps, data, ack, _ = packet
         if node not in self._latest:
             raise OrderError(f"a packet came from node {node} after it left")
-        if sequence != (expected := self._received[node] + 1):
+        if sequence != (expected := self._packets_received[node] + 1):
             raise OrderError(
                 f"packet {sequence} of node {node} came before its packet {expected}. "
                 "The channel must lose and reorder nothing."
             )
         if not stamps and ack is not None and ack > self._latest[node] and ack.node == node:
             return ack
-        chain = [self._latest[node], *stamps, *([] if ack is None else [ack])]
+        in_order = [self._latest[node], *stamps, *([] if ack is None else [ack])]
         if (
-            not all(map(lt, chain, chain[1:]))
-            or set(map(attrgetter("node"), chain)) != {node}
+            not all(map(lt, in_order, in_order[1:]))
+            or set(map(attrgetter("node"), in_order)) != {node}
             or len(stamps) != len(data)
             or type(None) in set(map(type, data))
         ):
@@ -165,10 +170,10 @@ class Broadcast(Generic[_Data]):
                 "must be that node's and rise, each with data"
             )
         if len(self._queue) + len(stamps) > self._max_pending:
-            raise self._backlog()
-        return chain[-1]
+            raise self._backlog_error()
+        return in_order[-1]
 
-    def _backlog(self) -> BacklogError:
+    def _backlog_error(self) -> BacklogError:
         return BacklogError(
             f"this would pass max_pending={self._max_pending} messages. Call deliverable() and "
             "outgoing(), or ask waiting_on() which peer is silent, and then try it again."

@@ -1,4 +1,4 @@
-"""Checks who takes part in a protocol."""
+"""Validates the `peers` argument of the protocols."""
 
 from collections.abc import Iterable
 from typing import SupportsIndex

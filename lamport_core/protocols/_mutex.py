@@ -1,8 +1,10 @@
 """Mutual exclusion by Lamport's algorithm, and by Ricart and Agrawala's.
 
 In both, a node asks every peer, and requests are granted in stamp order. The request's stamp is
-therefore a fencing token. A cancelled request is released like any other. Each message has a stamp
-of its own, so on a channel that keeps order, one that does not rise is a duplicate.
+therefore a fencing token. A cancelled request is released like any other.
+
+Every message has its own stamp, and channels keep each sender's order. So a message whose stamp is
+not above its sender's previous one is a duplicate.
 """
 
 from abc import ABC, abstractmethod
@@ -19,7 +21,7 @@ Kind = Literal["request", "reply", "release"]
 
 
 class MutexMessage(NamedTuple):
-    """`stamp` is the message's own, and `request` is that of the request which it is about."""
+    """`stamp` is this message's stamp. `request` is the stamp of the request that it concerns."""
 
     kind: Kind
     stamp: Stamp
@@ -31,10 +33,11 @@ class _Mutex(ABC):
         self, node: SupportsIndex, peers: Iterable[SupportsIndex], *, clock: Clock | None = None
     ) -> None:
         node = checks.node(node)
+        # Stored pickles hold these attributes, so their names cannot change.
         self._clock = clock_for(node, clock)
         self._latest = {peer: Stamp(0, peer) for peer in checked_peers(peers, node)}
-        self._own: Stamp | None = None
-        self._others: dict[int, Stamp] = {}  # requests that this node must remember
+        self._own: Stamp | None = None  # this node's open request
+        self._others: dict[int, Stamp] = {}  # peers' requests: queued, or awaiting our reply
         self._outbox: list[tuple[int, MutexMessage]] = []
         self._granted_by: set[int] = set()
 
@@ -106,7 +109,7 @@ class _Mutex(ABC):
 
 
 class LamportMutex(_Mutex):
-    """A fair distributed lock, at 3(N-1) messages for an entry: request, reply and release.
+    """A fair distributed lock, at 3(N-1) messages per acquisition: request, reply and release.
 
     Channels must lose nothing and keep each sender's order. Use it from one thread.
     """
@@ -126,7 +129,7 @@ class LamportMutex(_Mutex):
 
 
 class RicartAgrawalaMutex(_Mutex):
-    """A fair distributed lock, at 2(N-1) messages for an entry: a reply waits for the release.
+    """A fair distributed lock, at 2(N-1) messages per acquisition: the holder defers replies.
 
     Channels must lose nothing and keep each sender's order. Use it from one thread.
     """
@@ -137,7 +140,7 @@ class RicartAgrawalaMutex(_Mutex):
     def _receive(self, peer: int, message: MutexMessage, now: Stamp) -> None:
         if message.kind == "request":
             if self._own is not None and self._own < message.request:
-                self._others[peer] = message.request  # in place of any that it cancelled
+                self._others[peer] = message.request  # replaces any that it cancelled
             else:
                 self._outbox.append((peer, MutexMessage("reply", now, message.request)))
         elif message.kind == "reply" and message.request == self._own:

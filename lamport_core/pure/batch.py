@@ -1,7 +1,8 @@
 """Many receipts in one atomic step.
 
-Receiving r[0], r[1], ... moves a clock just as one receipt of max(r[i] - i) and the rest as ticks
-would. So one advance takes the whole batch, and the receipts' times are worked out afterwards.
+Receiving r[0], r[1], ... leaves a clock at the same time as receiving max(r[i] - i) once and then
+ticking for the rest. So one call to `advance` covers the whole batch, and the time of each receipt
+is computed afterwards.
 """
 
 from __future__ import annotations
@@ -53,7 +54,7 @@ def _column(times: Any) -> Sequence[int] | None:
 
 
 def commit_batch(remotes: Sequence[int], counter: Counter) -> array[int]:
-    # The clock only rises, so a jump that is allowed now is allowed at the advance.
+    # The clock only rises, so a jump that is allowed now is still allowed in `advance`.
     highest, time = max(remotes, default=0), counter.time
     if highest - time > counter.max_jump:
         raise error_messages.jump(highest, time, counter.max_jump)

@@ -1,4 +1,4 @@
-"""A counter and a node."""
+"""LamportClock in pure Python: a Counter, and the node to put in its stamps."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The Lamport rule, with the wall clock as one more remote time."""
+"""HybridClock in pure Python: the Lamport rule, treating the wall clock as one more remote time."""
 
 from __future__ import annotations
 
@@ -73,7 +73,8 @@ class HybridClock(Final):
             self._counter.warn_of_fork(stacklevel=4)
         source = self._now_ms
         now = time_ns() // 1_000_000 if source is None else hybrid.checked_now(source())
-        # After the wall has stepped back, a stamp ahead of it may still be in this clock's past.
+        # If the wall clock has stepped back, a stamp can be far ahead of it and still not be ahead
+        # of this clock. Such a stamp is accepted.
         if (remote >> 16) - now > self._max_drift_ms and remote > self._counter.time:
             raise hybrid.drift(remote >> 16, now, self._max_drift_ms)
         try:

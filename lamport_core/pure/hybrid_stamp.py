@@ -1,4 +1,4 @@
-"""A hybrid stamp is one integer key, word << 16 | node."""
+"""A hybrid stamp is one integer key: wall_ms << 32 | counter << 16 | node."""
 
 from __future__ import annotations
 

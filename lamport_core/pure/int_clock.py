@@ -1,4 +1,4 @@
-"""A bare counter."""
+"""IntClock in pure Python: a Counter with no node, whose times are plain integers."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class IntClock:
     raises ClockJumpError.
     """
 
-    __slots__ = ("__counter", "__weakref__")  # mangled, to leave subclasses every name
+    __slots__ = ("__counter", "__weakref__")  # name-mangled, so no subclass can clash with it
 
     __counter: Counter
 

@@ -1,4 +1,4 @@
-"""A bare counter that can be set, and can be made to wait for a mutex."""
+"""The counter of kombu.LamportClock. It can be assigned, and can be told to take a mutex."""
 
 from __future__ import annotations
 
@@ -16,21 +16,21 @@ if TYPE_CHECKING:
 class KombuCounter:
     """The hot path of lamport_core.kombu.LamportClock, which provides `_mutex`."""
 
-    __slots__ = ("__counter", "__obeys_mutex")
+    __slots__ = ("__counter", "__takes_mutex")
 
     __counter: Counter
-    __obeys_mutex: bool
+    __takes_mutex: bool
     _mutex: Any
 
     def __new__(cls, *_arguments: Any, **_options: Any) -> Self:
         self = object.__new__(cls)
         object.__setattr__(self, "_KombuCounter__counter", Counter(0, ANY_JUMP, MAX_COUNT))
-        object.__setattr__(self, "_KombuCounter__obeys_mutex", False)
+        object.__setattr__(self, "_KombuCounter__takes_mutex", False)
         return self
 
     @classmethod
     def _adopt_methods(cls) -> None:
-        """Python methods are as quick when they are inherited."""
+        """Does nothing. Only the native class needs this, to speed up inherited methods."""
 
     @property
     def value(self) -> int:
@@ -43,7 +43,7 @@ class KombuCounter:
 
     def forward(self) -> int:
         """Count a local event or a send, and return its time."""
-        if self.__obeys_mutex:
+        if self.__takes_mutex:
             with self._mutex:
                 return self.__counter.advance(0, 1)
         return self.__counter.advance(0, 1)
@@ -52,10 +52,10 @@ class KombuCounter:
         """Count the receipt of a message, and return its time: max(value, other) + 1."""
         if type(other) is not int or not 0 <= other <= MAX_COUNT:
             other = checks.time_of(other, "other", MAX_COUNT)
-        if self.__obeys_mutex:
+        if self.__takes_mutex:
             with self._mutex:
                 return self.__counter.advance(other, 1)
         return self.__counter.advance(other, 1)
 
     def _obey_mutex(self) -> None:
-        self.__obeys_mutex = True
+        self.__takes_mutex = True

@@ -1,8 +1,8 @@
-"""Hold-back delivery in stamp order.
+"""Holds messages until no earlier one can arrive, and delivers them in stamp order.
 
-Pending keys wait in one heap. A second heap holds a key (latest time, node) for each peer. An
-arrival does not touch it, so an entry may be too low, never too high, and it is refreshed only
-when it seems to hold a message up.
+The keys of pending messages wait in the heap `_keys`. A second heap, `_peer_bounds`, holds a lower
+bound on each peer's latest key. Arrivals do not update it, so an entry may be too low, but never
+too high. We refresh an entry only when it appears to block the oldest message.
 """
 
 from __future__ import annotations
@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     _Result = TypeVar("_Result")
 
 
-def _reentered() -> RuntimeError:
-    # Native calls are never interrupted. Here the choice is this error or a broken order.
+def _reentry_error() -> RuntimeError:
+    # Python code can be interrupted in mid-call, unlike the native class. Letting the second call
+    # go ahead would corrupt the order, so it raises.
     return RuntimeError("a signal handler or finalizer used a TotalOrder in the middle of a call")
 
 
@@ -43,7 +44,6 @@ class TotalOrder(Final):
 
     __slots__ = (
         "__weakref__",
-        "_bounds",
         "_busy",
         "_delivered",
         "_eager",
@@ -53,11 +53,12 @@ class TotalOrder(Final):
         "_max_pending",
         "_messages",
         "_node",
+        "_peer_bounds",
         "_pending",
         "_removed",
     )
 
-    _bounds: list[int]
+    _peer_bounds: list[int]
     _busy: bool
     _delivered: int
     _eager: bool
@@ -83,7 +84,7 @@ class TotalOrder(Final):
         self._max_pending = checks.integer(max_pending, "max_pending", MAX_COUNT)
         self._node = None if node is None else checks.node(node)
         self._latest = {} if self._node is None else {self._node: self._node}
-        self._bounds, self._keys, self._messages, self._removed = [], [], {}, {}
+        self._peer_bounds, self._keys, self._messages, self._removed = [], [], {}, {}
         self._delivered, self._pending, self._busy = 0, 0, False
         self._lock = Lock(reentrant=True)
         for peer in checks.nodes(peers, "peers"):
@@ -105,8 +106,9 @@ class TotalOrder(Final):
         _ = self._lock.acquired
         try:
             if self._busy:
-                raise _reentered()
-            # The push is the only call on the way, and comes last: nothing can interrupt.
+                raise _reentry_error()
+            # A signal handler can run only at a call. heappush is the only call on the path that
+            # changes the queue, and comes last, so no handler sees a half-made change.
             if node not in self._latest:
                 raise error_messages.unknown_sender(key)
             if key <= self._latest[node]:
@@ -168,7 +170,7 @@ class TotalOrder(Final):
         was_busy, self._busy = self._busy, True
         try:
             if was_busy:
-                raise _reentered()
+                raise _reentry_error()
             return step(*arguments)
         finally:
             self._busy = was_busy
@@ -178,18 +180,18 @@ class TotalOrder(Final):
         if node in self._latest:
             raise error_messages.known_sender(node)
         latest = self._latest[node] = max(after << 16 | node, self._removed.get(node, 0))
-        heappush(self._bounds, latest)
+        heappush(self._peer_bounds, latest)
 
     def _remove(self, node: int) -> None:
         if node not in self._latest or node == self._node:
             raise error_messages.not_a_peer(node)
-        bounds = [bound for bound in self._bounds if bound & MAX_NODE != node]
+        bounds = [bound for bound in self._peer_bounds if bound & MAX_NODE != node]
         heapify(bounds)
-        self._bounds, self._removed[node] = bounds, self._latest[node]
+        self._peer_bounds, self._removed[node] = bounds, self._latest[node]
         del self._latest[node]
 
     def _threshold(self, key: int) -> int:
-        """A peer holds this message up while its latest key is at most the result."""
+        """A peer holds this message up while its latest key is at limit the result."""
         return key - (1 << 16) if self._eager else key | MAX_NODE
 
     def _holding_up(self) -> list[int]:
@@ -204,7 +206,7 @@ class TotalOrder(Final):
         ]
 
     def _all_past(self, threshold: int) -> bool:
-        bounds = self._bounds
+        bounds = self._peer_bounds
         while bounds and bounds[0] <= threshold:
             latest = self._latest[bounds[0] & MAX_NODE]
             if latest == bounds[0]:
@@ -217,7 +219,7 @@ class TotalOrder(Final):
         if self._all_past(threshold):
             return True
         # A message does not wait for its own sender.
-        bounds = self._bounds
+        bounds = self._peer_bounds
         own = bounds[0]
         if own & MAX_NODE != key & MAX_NODE:
             return False
@@ -227,18 +229,19 @@ class TotalOrder(Final):
         finally:
             heappush(bounds, own)
 
-    def _take(self, most: int) -> list[tuple[Stamp, Any]]:
-        keys, bounds, messages = self._keys, self._bounds, self._messages
+    def _take(self, limit: int) -> list[tuple[Stamp, Any]]:
+        keys, bounds, messages = self._keys, self._peer_bounds, self._messages
         taken = []
-        while keys and most:
+        while keys and limit:
             key = keys[0]
-            # The first test is enough under either rule, and spares most messages the second.
+            # The cheap first test implies safety with or without `eager`, so most messages skip
+            # `_is_safe`.
             if not (bounds and key | MAX_NODE < bounds[0]) and not self._is_safe(key):
                 break
             self._delivered = key
             self._pending -= 1
-            most -= 1
+            limit -= 1
             taken.append(messages.pop(heappop(keys)))
         if not keys:
-            messages.clear()  # a dict gives its table back only when cleared
+            messages.clear()  # a dict frees its memory only when cleared
         return taken

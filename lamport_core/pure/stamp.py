@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from _typeshed import ReadableBuffer
 
-_MAX_DIGITS = 19  # of one number read, zero padding included
+_MAX_DIGITS = 19  # that `parse` accepts in one number, leading zeros included
 allocate = object.__new__
 
 
@@ -105,11 +105,11 @@ class Stamp(Final):
         """
         start = checks.integer(offset, "offset", MAX_COUNT)
         window = data[start : start + 10] if type(data) is bytes else checks.window(data, start, 10)
-        time, first = _read_leb128(window, MAX_TIME)
-        node, second = _read_leb128(window[first:], MAX_NODE)
-        if not (first and second):
+        time, time_size = _read_leb128(window, MAX_TIME)
+        node, node_size = _read_leb128(window[time_size:], MAX_NODE)
+        if not (time_size and node_size):
             raise error_messages.bad_varint(window, start)
-        return new_stamp(time << 16 | node), start + first + second
+        return new_stamp(time << 16 | node), start + time_size + node_size
 
     def __eq__(self, other: Any) -> bool:
         return self._key == other.key if type(other) in stamp_types else NotImplemented
@@ -127,7 +127,7 @@ class Stamp(Final):
         return self._key >= other.key if type(other) in stamp_types else NotImplemented
 
     def __hash__(self) -> int:
-        # Tables index by the low bits, where the key alone has only the node.
+        # Hash tables use the low bits. Those of the key hold only the node, so mix the time in.
         return (self._key ^ self._key >> 16) & maxsize
 
     def __iter__(self) -> Iterator[int]:

@@ -11,8 +11,8 @@ NAME = "Lamport-Stamp"
 _Headers = TypeVar("_Headers")
 
 
-def _is_ours(name: object) -> bool:
-    if isinstance(name, str):  # the second is its name in a WSGI environ
+def _is_stamp_header(name: object) -> bool:
+    if isinstance(name, str):  # HTTP_LAMPORT_STAMP is its name in a WSGI environ
         return name.lower() == "lamport-stamp" or name == "HTTP_LAMPORT_STAMP"
     return isinstance(name, bytes) and name.lower() == b"lamport-stamp"
 
@@ -39,23 +39,23 @@ def stamp_text(stamp: Stamp) -> str:
 def inject(headers: _Headers, stamp: Stamp, *, as_bytes: bool = False) -> _Headers:
     """Put `stamp` in a mapping or a list of pairs, in place of any earlier one. Returns `headers`.
 
-    The name and the value are str or bytes, as those of the first header are.
+    The name and the value are each str or bytes, to match the first existing header.
     `as_bytes` makes the value bytes in any case, as Kafka needs.
     """
-    put(stamp_text(stamp), headers, writable_pairs(headers), as_bytes=as_bytes)
+    set_header(stamp_text(stamp), headers, writable_pairs(headers), as_bytes=as_bytes)
     return headers
 
 
-def put(text: str, target: Any, pairs: list[tuple[Any, Any]], *, as_bytes: bool) -> None:
-    """Set the header in `target`, whose `writable_pairs` are `pairs`."""
+def set_header(text: str, target: Any, pairs: list[tuple[Any, Any]], *, as_bytes: bool) -> None:
+    """Set the header in `target`. `pairs` is the result of `writable_pairs(target)`."""
     first_name, first_value = pairs[0] if pairs else ("", "")
     value = text.encode() if as_bytes or isinstance(first_value, bytes) else text
     name = NAME if isinstance(target, dict) else NAME.lower()  # gRPC and ASGI refuse upper case
     key = name.encode() if isinstance(first_name, bytes) else name
     if isinstance(target, MutableSequence):
-        target[:] = [*(pair for pair in target if not _is_ours(pair[0])), (key, value)]
+        target[:] = [*(pair for pair in target if not _is_stamp_header(pair[0])), (key, value)]
     else:
-        for old in {name for name, _ in pairs if _is_ours(name)}:
+        for old in {name for name, _ in pairs if _is_stamp_header(name)}:
             if old in target:
                 del target[old]
         target[key] = value
@@ -64,11 +64,11 @@ def put(text: str, target: Any, pairs: list[tuple[Any, Any]], *, as_bytes: bool)
 def extract(headers: object) -> Stamp | None:
     """The stamp in a mapping or a list of pairs, or None. A bad one raises DecodeError.
 
-    The name may be in any letter case. Of several stamps, the highest counts.
+    The name may be in any letter case. If there are several stamps, returns the highest.
     """
     stamps: list[Stamp] = []
     for name, values in _pairs(() if headers is None else headers):
-        if _is_ours(name) and values is not None:
+        if _is_stamp_header(name) and values is not None:
             for value in values if isinstance(values, list | tuple) else [values]:
                 stamps += map(Stamp.parse, checks.text(value).split(b","))
     return max(stamps, default=None)

@@ -1,4 +1,4 @@
-"""Stamps on log records, and records as the JSON lines that the commands read."""
+"""Stamps log records, and formats them as the JSON lines that the `lamport` command reads."""
 
 import json
 import logging
@@ -25,14 +25,14 @@ class StampFilter(logging.Filter):
         return True
 
 
-_NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime"}
-_NOT_EXTRA |= {"lamport", "lamport_send", "lamport_recv"}
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_STANDARD_FIELDS |= {"lamport", "lamport_send", "lamport_recv"}
 
 
 class JsonFormatter(logging.Formatter):
     """Writes a stamped record as one line of JSON, with what was passed in `extra`.
 
-    `node` is a name to show in place of the clock's number: one name for one clock.
+    `node` is a name to show in place of the clock's number. Give each clock its own.
     """
 
     def __init__(self, *, node: str | None = None) -> None:
@@ -61,10 +61,12 @@ class JsonFormatter(logging.Formatter):
             fields["exception"] = self.formatException(record.exc_info)
         if record.stack_info:
             fields["stack"] = record.stack_info
-        extra = {str(name): value for name, value in vars(record).items() if name not in _NOT_EXTRA}
+        extra = {
+            str(name): value for name, value in vars(record).items() if name not in _STANDARD_FIELDS
+        }
         try:
             return json.dumps(
                 fields | {"extra": extra} if extra else fields, default=repr, allow_nan=False
             )
-        except (ValueError, TypeError):  # a cycle, NaN or an odd key must not cost the line
+        except (ValueError, TypeError):  # keep the line despite a cycle, NaN or non-JSON key
             return json.dumps(fields | {"extra": {name: repr(it) for name, it in extra.items()}})

@@ -1,4 +1,4 @@
-"""A send or a receipt in one step: the clock, the header, and a log record that links the two.
+"""One call for a send or a receipt: it moves the clock, handles the header and logs the event.
 
 A message's id is the stamp of its send, which both ends know.
 """
@@ -8,10 +8,10 @@ import logging
 from .._backend import Stamp
 from .._clocks.accepted import Clock, check_clock
 from ..errors import ClockJumpError, ClockOverflowError, DecodeError
-from ._headers import extract, put, stamp_text, writable_pairs
+from ._headers import extract, set_header, stamp_text, writable_pairs
 
 
-def _log() -> logging.Logger:
+def _logger() -> logging.Logger:
     # Not made at import, because dictConfig disables the loggers that exist by then.
     return logging.getLogger("lamport_core")
 
@@ -21,15 +21,16 @@ def log_send(clock: Clock, headers: object, event: str, *, as_bytes: bool = Fals
     pairs = writable_pairs(headers)
     stamp = check_clock(clock).send()
     text = stamp_text(stamp)
-    put(text, headers, pairs, as_bytes=as_bytes)
-    _log().info("%s", event, extra={"lamport": stamp, "lamport_send": text})
+    set_header(text, headers, pairs, as_bytes=as_bytes)
+    _logger().info("%s", event, extra={"lamport": stamp, "lamport_send": text})
     return stamp
 
 
 def log_recv(clock: Clock, headers: object, event: str) -> Stamp:
     """Count the receipt of the stamp in `headers`, and log `event` at INFO as that receipt.
 
-    With no stamp it is a local event. So it is with a bad one, after a warning.
+    If there is no stamp, this counts a local event. A bad stamp is logged as a
+    warning and then treated as missing.
     """
     check_clock(clock)
     stamp = None
@@ -37,8 +38,8 @@ def log_recv(clock: Clock, headers: object, event: str) -> Stamp:
         if (remote := extract(headers)) is not None:
             stamp = clock.recv(remote)
     except (DecodeError, ClockJumpError, ClockOverflowError) as error:
-        _log().warning("ignored a Lamport-Stamp header: %s", error)
+        _logger().warning("ignored a Lamport-Stamp header: %s", error)
     message = None if stamp is None else str(remote)
     stamp = stamp or clock.tick()
-    _log().info("%s", event, extra={"lamport": stamp, "lamport_recv": message})
+    _logger().info("%s", event, extra={"lamport": stamp, "lamport_recv": message})
     return stamp

@@ -20,7 +20,7 @@ def _checked_trust(trust: Trust) -> Callable[[Any], bool]:
         return lambda _: trust
     if not callable(trust):
         raise checks.wrong_type("trust", "True, False or a function of the request", trust)
-    if iscoroutinefunction(trust):  # its result would count as true, for everyone
+    if iscoroutinefunction(trust):  # a coroutine is truthy, so every caller would be trusted
         raise TypeError("trust must be a plain function, not an async one")
     return lambda request: (answer := trust(request)) and not isawaitable(answer)
 
@@ -29,7 +29,7 @@ class ASGIMiddleware:
     """Wraps an ASGI application. The request's own stamp is in `scope["lamport.stamp"]`.
 
     Only a caller for which `trust(scope)` is true may move the clock; True and
-    False stand for all and none. A bad header never fails a request.
+    False trust every caller or none. A bad header never fails a request.
     """
 
     def __init__(self, app: Callable[..., Awaitable[None]], clock: Clock, *, trust: Trust) -> None:
@@ -47,7 +47,8 @@ class ASGIMiddleware:
 
         async def send_stamped(message: Request) -> None:
             if message["type"] in _RESPONSES:
-                headers = [(b"", b""), *message.get("headers", ())]  # the first sets the types
+                # log_send matches the types of the first header, so put a bytes one in front.
+                headers = [(b"", b""), *message.get("headers", ())]
                 log_send(self._clock, headers, f"{message.get('status', 101)} for {event}")
                 message = {**message, "headers": headers[1:]}
             await send(message)
@@ -59,7 +60,7 @@ class WSGIMiddleware:
     """Wraps a WSGI application. The request's own stamp is in `environ["lamport.stamp"]`.
 
     Only a caller for which `trust(environ)` is true may move the clock; True and
-    False stand for all and none. A bad header never fails a request.
+    False trust every caller or none. A bad header never fails a request.
     """
 
     def __init__(self, app: Callable[..., Iterable[bytes]], clock: Clock, *, trust: Trust) -> None:

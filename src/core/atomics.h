@@ -1,10 +1,10 @@
 /* One 64-bit atomic word, and the only place that knows the platform.
  *
- * Operations on a counter are relaxed. A clock publishes no other memory through its
- * counter: it needs only that all writes to the one word form a single order,
- * and that a thread never sees the word older than something that happened
- * before. Coherence gives both at any memory order. The one exception is a file
- * clock's limit, which tells others that the counter is ready to be used.
+ * Operations on a counter use relaxed ordering, because no other memory is handed between threads
+ * through it. A clock needs only two things: all writes to the word form a single order, and a
+ * thread never reads a value older than a write that happened before the read. Cache coherence
+ * gives both at any memory order. The one exception is a file clock's limit, which tells other
+ * threads that the counter is ready, and so uses acquire and release.
  */
 #ifndef LC_ATOMICS_H
 #define LC_ATOMICS_H

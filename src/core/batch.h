@@ -1,8 +1,9 @@
 /* Many receipts in one atomic step.
  *
- * The receipts are planned from the time that the clock shows, and then one swap
- * takes them all. If another thread moved the clock in between, the first of them
- * are raised to fit. The work is never repeated, so a large batch cannot starve.
+ * We compute every receipt's time from the clock's current time, and then advance the clock past
+ * them all with one compare-and-swap. If another thread moved the clock in between, the leading
+ * receipts are raised to follow its time. The batch is never recomputed, so other threads cannot
+ * starve a large one.
  */
 #ifndef LC_BATCH_H
 #define LC_BATCH_H
@@ -13,20 +14,23 @@
 typedef struct {
     uint64_t *out;
     size_t count;
-    uint64_t highest; /* remote time */
+    uint64_t highest; /* the highest remote time in the batch */
 } lc_batch;
 
-/* False if a time is out of range. `times` may be batch->out. */
+/* Fills batch->out with the receipts' times. Returns false if a time is out of range. `times` may
+ * be batch->out. */
 static inline bool lc_batch_plan(lc_batch *batch, const char *times, lc_atomic *counter) {
     batch->highest = lc_scan(times, batch->out, batch->count, lc_load(counter));
     return batch->highest <= LC_MAX_TIME;
 }
 
-/* The batch moves a clock as one receipt of this time would, with the rest as ticks. */
+/* The one remote time that stands for the whole batch: merging it and then counting `count` events
+ * leaves the clock where the batch would. */
 static inline uint64_t lc_batch_remote(lc_batch *batch) {
     return batch->count ? batch->out[batch->count - 1] - batch->count : 0;
 }
 
+/* Raises the leading receipts so that they follow `before`, the time that the swap found. */
 static inline void lc_batch_fit(lc_batch *batch, uint64_t before) {
     for (size_t i = 0; i < batch->count && batch->out[i] <= before + i; i++)
         batch->out[i] = before + i + 1;
@@ -34,7 +38,7 @@ static inline void lc_batch_fit(lc_batch *batch, uint64_t before) {
 
 static inline lc_advance_status lc_batch_commit(lc_batch *batch, lc_atomic *counter,
                                                 uint64_t max_jump, uint64_t limit, lc_step *step) {
-    /* The clock only rises, so a jump that is allowed now is allowed at the swap. */
+    /* The clock only rises, so a jump that is allowed now is still allowed at the swap. */
     step->before = step->after = lc_load(counter);
     if (lc_max(batch->highest, step->before) - step->before > max_jump) return LC_JUMP;
     lc_advance_status status =

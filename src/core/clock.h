@@ -1,7 +1,7 @@
 /* The Lamport rule, as a compare-and-swap on one word.
  *
- * A successful swap replaces the very value it was computed from, so no two
- * events get the same time and the counter never goes back. A refusal writes
+ * A swap succeeds only if the counter still holds the value that the new time was computed from, so
+ * no two events get the same time and the counter never goes back. A call that fails writes
  * nothing.
  */
 #ifndef LC_CLOCK_H
@@ -13,7 +13,8 @@
 
 typedef enum { LC_ADVANCED, LC_JUMP, LC_OVERFLOW } lc_advance_status;
 
-/* The time that a call found, and the time that it left or was refused. */
+/* The counter before a call, and after it. If the call failed, `after` is the time that it would
+ * have written. */
 typedef struct {
     uint64_t before, after;
 } lc_step;
@@ -37,10 +38,11 @@ static inline lc_advance_status lc_advance(lc_atomic *counter, uint64_t remote, 
     return LC_ADVANCED;
 }
 
-/* counter += 1, which never has to retry. A result above the limit is a refusal.
+/* counter += 1, which never has to retry. A result above the limit means failure.
  *
- * Only for a counter whose limit is fixed. Once there, it stays there, so putting
- * it back loses nothing; until then, a reader must take no more than the limit.
+ * Only for a counter whose limit is fixed. Such a counter never leaves the limit once it gets
+ * there, so storing the limit back after an overshoot loses no update. Until that store, the
+ * counter is above the limit, so readers must clamp what they load.
  */
 static inline uint64_t lc_tick(lc_atomic *counter, uint64_t limit) {
     uint64_t time = lc_fetch_add(counter, 1) + 1;

@@ -2,7 +2,7 @@
  *
  * Nothing is ever copied, a message costs about 17 bytes, and each block is
  * freed as soon as it is read. The last block stays, so a sender whose messages
- * are delivered promptly allocates nothing. All zeroes is an empty queue.
+ * are delivered promptly allocates nothing. A zeroed struct is an empty queue.
  */
 #ifndef LC_FIFO_H
 #define LC_FIFO_H

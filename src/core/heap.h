@@ -19,9 +19,9 @@ static inline void lc_heap_push(lc_heap *heap, uint64_t key) {
 
 /* Replaces the key at `at` with one that is no smaller.
  *
- * Which child is smaller, and where the key stops, are coin tosses. So this
- * walks all the way to a leaf without branching on either: once the key has its
- * place, the rest of the walk writes back what was there. */
+ * The CPU cannot predict which child is smaller, or where the key stops. So this walks all the way
+ * to a leaf without branching on either. Once the key is in place, the rest of the walk writes back
+ * the values that were already there. */
 static inline void lc_heap_raise(lc_heap *heap, size_t at, uint64_t key) {
     uint64_t *keys = heap->keys;
     size_t size = heap->size;

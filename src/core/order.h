@@ -1,17 +1,17 @@
-/* Hold-back delivery in stamp order. Not thread-safe: the caller excludes.
+/* Holds messages until no earlier one can arrive, and delivers them in stamp order. Not
+ * thread-safe: the caller must lock.
  *
  * Each sender's messages arrive in order, so they wait in a FIFO, and the heap
  * `heads` holds only the first of each. Its top is the oldest pending message.
  *
- * The heap `bounds` holds a key (latest time, node) for each peer. An arrival
- * does not touch it, so an entry may be too low, never too high. An entry is
- * refreshed only when it seems to hold a message up, and an arrival pays for
- * each refresh. A message therefore costs O(log senders), amortized, however
- * often the queue is drained.
+ * The heap `bounds` holds a lower bound on each peer's latest key. Arrivals do not update it, so an
+ * entry may be too low, but never too high. An entry is refreshed only when it appears to block the
+ * oldest message, and at most once for each arrival. A message therefore costs O(log senders),
+ * amortized, however often the queue is drained.
  *
  * A sender is never forgotten, so a node that is removed and added again cannot
- * go back in time. All zeroes is an empty queue. A call that fails changes
- * nothing that can be observed.
+ * go back in time. A zeroed struct is an empty queue. A call that fails changes nothing that can be
+ * observed.
  */
 #ifndef LC_ORDER_H
 #define LC_ORDER_H
@@ -37,14 +37,14 @@ typedef enum {
 
 typedef struct {
     lc_fifo fifo;
-    uint64_t latest; /* key of its highest time, and so also its node */
+    uint64_t latest; /* its highest key so far, which also gives its node */
     lc_role role;
 } lc_sender;
 
 typedef struct {
     lc_sender *senders;
     size_t sender_count, sender_room; /* each heap has sender_room keys too */
-    uint16_t *slots;                  /* node -> index; true only if that sender agrees */
+    uint16_t *slots;                  /* node -> index; valid only if that sender has the node */
     size_t slot_count;
     lc_heap heads, bounds;
     uint64_t delivered; /* key of the last message delivered */
@@ -120,7 +120,8 @@ static inline lc_order_status lc_order_remove(lc_order *order, uint16_t node) {
     return LC_DONE;
 }
 
-/* Arrival. NULL data is a heartbeat. *rival is the key that a message failed to exceed. */
+/* Arrival. NULL data is a heartbeat. If a message is refused as too old, *rival is set to the key
+ * that it had to exceed. */
 
 static inline lc_order_status lc_order_record(lc_order *order, uint64_t key, void *data,
                                               uint64_t *rival) {
@@ -206,7 +207,7 @@ static inline int lc_order_visit(const lc_order *order, lc_visitor visit, void *
     return result;
 }
 
-/* The queue is empty before the first `release`, which may therefore use it. */
+/* Empties the queue before calling `release` on any message, so `release` may use the queue. */
 static inline void lc_order_clear(lc_order *order, lc_visitor release) {
     lc_order old = *order;
     *order = (lc_order){0};

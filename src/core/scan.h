@@ -1,4 +1,4 @@
-/* The times of a run of receipts, at close to the speed of copying them.
+/* Computes the times of a sequence of receipts, almost as fast as copying them.
  *
  * Receiving r[0], r[1], ... from time t gives
  *
@@ -6,10 +6,9 @@
  *
  * a running maximum, which vectors can compute several lanes at a time.
  *
- * Every kernel has one contract. It reads each of `count` unaligned 64-bit times
- * once, fills `out`, which may be the same memory, and returns the highest time
- * read. If any time is above LC_MAX_TIME then so is the result, and `out` means
- * nothing.
+ * The plain, AVX2 and AVX-512 versions behave alike. Each reads `count` unaligned 64-bit times,
+ * each only once, fills `out`, which may be the same memory, and returns the highest time read. If
+ * any time is above LC_MAX_TIME then so is the result, and `out` is undefined.
  */
 #ifndef LC_SCAN_H
 #define LC_SCAN_H

@@ -16,7 +16,7 @@
 
 enum {
     LC_TEXT_SIZE = 21,  /* 15 digits, '@', 5 digits */
-    LC_MAX_DIGITS = 19, /* of one number read, zero padding included; fits 64 bits */
+    LC_MAX_DIGITS = 19, /* in one parsed number, with leading zeros; fits 64 bits */
     LC_BYTES_SIZE = 8,
     LC_VARINT_SIZE = 10 /* 7 bytes of time, 3 of node */
 };

@@ -49,7 +49,7 @@ def test_data_must_rise(lib, first):
 
 
 @pytest.mark.parametrize("data", ["data", None])
-def test_a_stranger_is_refused(lib, data):
+def test_an_unknown_sender_is_refused(lib, data):
     with pytest.raises(OrderError, match="node 9"):
         lib.TotalOrder([1], node=0).on_message(lib.Stamp(1, 9), data)
 
@@ -179,12 +179,12 @@ def plain(call, *arguments):
 @settings(max_examples=200)
 @given(st.integers(), st.integers(1, 12), st.booleans(), st.sampled_from([3, 1000]))
 def test_the_queue_agrees_with_a_sorted_list(lib, seed, nodes, eager, max_pending):
-    chance = random.Random(seed)
-    options = {"node": chance.choice([None, 0]), "eager": eager, "max_pending": max_pending}
+    rng = random.Random(seed)
+    options = {"node": rng.choice([None, 0]), "eager": eager, "max_pending": max_pending}
     queue, model = (make(range(1, nodes), **options) for make in (lib.TotalOrder, NaiveOrder))
-    weights = [40, 30, chance.choice([0.5, 10]), chance.choice([0.5, 10]), 2, 1]
+    weights = [40, 30, rng.choice([0.5, 10]), rng.choice([0.5, 10]), 2, 1]
     for step in range(400):
-        node, time = chance.randrange(nodes + 1), max(0, step // 3 + chance.randint(-3, 3))
+        node, time = rng.randrange(nodes + 1), max(0, step // 3 + rng.randint(-3, 3))
         calls = [
             ("on_message", lib.Stamp(time, node), step),
             ("on_message", lib.Stamp(time, node), None),
@@ -193,14 +193,14 @@ def test_the_queue_agrees_with_a_sorted_list(lib, seed, nodes, eager, max_pendin
             ("add_peer", node, time),
             ("remove_peer", node),
         ]
-        name, *arguments = chance.choices(calls, weights)[0]
+        name, *arguments = rng.choices(calls, weights)[0]
         assert plain(getattr(queue, name), *arguments) == plain(getattr(model, name), *arguments)
         assert (len(queue), queue.waiting_on()) == (len(model.pending), model.waiting_on())
 
 
 @given(st.integers(), st.booleans())
 def test_members_agree_however_channels_delay(lib, seed, eager):
-    chance, nodes = random.Random(seed), range(4)
+    rng, nodes = random.Random(seed), range(4)
     clocks = [lib.LamportClock(node) for node in nodes]
     queues = [lib.TotalOrder(set(nodes) - {node}, node=node, eager=eager) for node in nodes]
     channels = {(a, b): [] for a in nodes for b in nodes if a != b}
@@ -215,7 +215,7 @@ def test_members_agree_however_channels_delay(lib, seed, eager):
 
     def carry(count):
         while count and (busy := [ends for ends in channels if channels[ends]]):
-            _, node = ends = chance.choice(busy)
+            _, node = ends = rng.choice(busy)
             stamp, data = channels[ends].pop(0)
             clocks[node].recv(stamp)
             queues[node].on_message(stamp, data)
@@ -223,8 +223,8 @@ def test_members_agree_however_channels_delay(lib, seed, eager):
             count -= 1
 
     for number in range(30):
-        sent.append(broadcast(chance.choice(nodes), number))
-        carry(chance.randrange(6))
+        sent.append(broadcast(rng.choice(nodes), number))
+        carry(rng.randrange(6))
     carry(1000)
     for node in nodes:
         broadcast(node, None)

@@ -38,11 +38,11 @@ def test_the_mesh_bytes_are_as_documented():
 
 
 def mutations(data, seed):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for _ in range(3000):
-        at = chance.randrange(len(data))
-        junk = chance.choice([b"\xff" * 8, b"\0" * 8, b"9e999,[{", chance.randbytes(8)])
-        yield data[:at] + junk[: chance.randrange(9)] + data[at + chance.randrange(9) :]
+        at = rng.randrange(len(data))
+        junk = rng.choice([b"\xff" * 8, b"\0" * 8, b"9e999,[{", rng.randbytes(8)])
+        yield data[:at] + junk[: rng.randrange(9)] + data[at + rng.randrange(9) :]
 
 
 @pytest.mark.parametrize(

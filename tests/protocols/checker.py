@@ -36,7 +36,7 @@ class Node:
 
 
 class Broadcaster(Node):
-    """b broadcasts, l leaves."""
+    """In a script, the letter b broadcasts and l leaves."""
 
     def can_act(self):
         return bool(self.script)
@@ -71,7 +71,7 @@ class Broadcaster(Node):
 
 
 class Contender(Node):
-    """r requests, x releases once it holds the lock, c cancels whether it does or not."""
+    """In a script, r requests, x releases once the lock is held, and c cancels, held or not."""
 
     def can_act(self):
         return bool(self.script) and (self.script[0] != "x" or self.machine.token is not None)
@@ -142,15 +142,15 @@ def exhaust(kind, make, scripts):
 
 def simulate(kind, make, scripts, seed):
     """Some channels are far slower than others, and old messages turn up again."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     nodes = [kind(make, node, scripts) for node in range(len(scripts))]
-    speed = {(n.node, source): chance.choice([1, 30]) for n in nodes for source in [None, *n.sent]}
+    speed = {(n.node, source): rng.choice([1, 30]) for n in nodes for source in [None, *n.sent]}
     while possible := list(moves(nodes)):
         weights = [speed[node.node, event and event[0]] for node, event in possible]
-        ((node, event),) = chance.choices(possible, weights)
+        ((node, event),) = rng.choices(possible, weights)
         node.step(event)
-        if event and chance.random() < 0.2:
-            node.machine.receive(chance.choice(node.taken[event[0]]))
+        if event and rng.random() < 0.2:
+            node.machine.receive(rng.choice(node.taken[event[0]]))
             node.collect()
         kind.check(nodes)
     kind.check_end(nodes, scripts)

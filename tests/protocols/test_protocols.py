@@ -41,8 +41,8 @@ def test_a_larger_broadcast(lib, monkeypatch, seed):
 @mutexes
 @pytest.mark.parametrize("seed", range(12))
 def test_a_larger_mutex(mutex, seed):
-    chance = random.Random(seed)
-    scripts = ["".join(chance.choices(["rx", "rx", "rc"], k=6)) for _ in range(6)]
+    rng = random.Random(seed)
+    scripts = ["".join(rng.choices(["rx", "rx", "rc"], k=6)) for _ in range(6)]
     simulate(Contender, mutex, scripts, seed)
 
 
@@ -58,7 +58,7 @@ class WaitsForNobody(Broadcast):
             for peer in blockers:
                 self._queue.remove_peer(peer)
             messages += self._queue.deliverable()
-            self._queue = TotalOrder(self._received, node=self._node, eager=True)
+            self._queue = TotalOrder(self._packets_received, node=self._node, eager=True)
         return messages
 
 
@@ -97,7 +97,7 @@ def test_the_checker_catches_planted_bugs(kind, planted, scripts, claim):
 
 @pytest.mark.parametrize(("mutex", "each"), [(LamportMutex, 3), (RicartAgrawalaMutex, 2)])
 @pytest.mark.parametrize("size", [1, 2, 5])
-def test_the_messages_for_an_entry(mutex, each, size):
+def test_the_number_of_messages_per_acquisition(mutex, each, size):
     nodes = simulate(Contender, mutex, ["rx" * 3] * size, seed=size)
     sent = sum(len(channel) for node in nodes for channel in node.sent.values())
     assert sent == 3 * size * each * (size - 1)
@@ -177,7 +177,7 @@ def test_nodes_that_send_in_rounds_need_no_acks():
             assert (len(node.deliverable()), node.outgoing()) == (3, [])
 
 
-def test_an_ack_rides_on_data_or_waits_for_the_tick():
+def test_a_batched_ack_is_sent_with_data_or_after_a_tick():
     node = Broadcast(0, [1], batch_acks=True)
     node.receive(Packet(1, 1, [Stamp(5, 1)], ["a"]))
     node.receive(Packet(1, 2, [Stamp(6, 1)], ["b"]))
