@@ -8,17 +8,13 @@ from __future__ import annotations
 
 from _thread import _local
 from collections import Counter, deque
+from collections.abc import Iterable
 from itertools import islice
 
 from .._backend import LamportClock
-from .._common import checks, error_messages
+from .._common import checks, error_messages, hints
 from .._common.checks import MAX_NODE
 from ..errors import LamportError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import NoReturn, SupportsIndex
 
 _MAX_JUMP = 2**40
 
@@ -30,7 +26,7 @@ class ShardedClock:
     Stamps are unique, but are ordered across threads only through `recv` or `sync`.
     """
 
-    def __init__(self, nodes: Iterable[SupportsIndex]) -> None:
+    def __init__(self, nodes: Iterable[hints.SupportsIndex]) -> None:
         # More than MAX_NODE + 1 nodes must include a duplicate, so we need read no further, and an
         # endless iterable is refused too.
         self._unused_nodes = deque(islice(checks.nodes(nodes, "nodes"), MAX_NODE + 2))
@@ -64,7 +60,7 @@ class ShardedClock:
             f"<ShardedClock with {in_use} of {len(self._shards) + len(self._unused_nodes)} in use>"
         )
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self) -> hints.NoReturn:
         raise error_messages.clock_copy("ShardedClock")
 
     def _take_shard(self) -> LamportClock:

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum
 
 from .. import _pickling
-from .._common import checks, error_messages
+from .._common import checks, error_messages, hints
 from .._common.checks import MAX_COUNT
 from .._common.fork_guard import ForkGuard
 from ..errors import ClockOverflowError, DecodeError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any, NoReturn
 
 
 class Causality(Enum):
@@ -32,7 +27,7 @@ _BEFORE, _AFTER, _EQUAL, _CONCURRENT = Causality  # globals are faster than enum
 _allocate = object.__new__
 
 
-def _node(value: Any) -> str | int:
+def _node(value: hints.Any) -> str | int:
     """JSON turns the key 7 into "7", so those must be one node."""
     if not isinstance(value, str):
         if not hasattr(value, "__index__"):
@@ -56,7 +51,7 @@ class VectorStamp(Mapping[str | int, int]):
     _counts: dict[str | int, int]
     _total: int
 
-    def __new__(cls, mapping: Mapping[Any, int]) -> VectorStamp:
+    def __new__(cls, mapping: Mapping[hints.Any, int]) -> VectorStamp:
         if not isinstance(mapping, Mapping):
             hint = " Read text with VectorStamp.parse."
             raise checks.wrong_type("mapping", "a mapping from node to count", mapping, hint)
@@ -133,10 +128,10 @@ class VectorStamp(Mapping[str | int, int]):
     def __repr__(self) -> str:
         return f"VectorStamp({self._counts})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[hints.Any, ...]:
         return _pickling.public_class("VectorStamp"), (self._counts.copy(),)
 
-    def __init_subclass__(cls) -> NoReturn:
+    def __init_subclass__(cls) -> hints.NoReturn:
         raise TypeError("type 'lamport_core.VectorStamp' is not an acceptable base type")
 
 
@@ -210,5 +205,5 @@ class VectorClock:
     def __repr__(self) -> str:
         return f"<VectorClock node={self._node!r} at {self._latest}>"
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self) -> hints.NoReturn:
         raise error_messages.clock_copy("VectorClock")

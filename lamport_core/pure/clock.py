@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from .._common import checks, error_messages
+from collections.abc import Iterable
+
+from .._common import checks, error_messages, hints
 from .._common.checks import MAX_COUNT, MAX_TIME
 from ._final import Final
 from .batch import commit_batch, read_batch
 from .counter import Counter
 from .stamp import Stamp, allocate
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from array import array
-    from collections.abc import Iterable
-    from typing import NoReturn, SupportsIndex
-
-    from _typeshed import ReadableBuffer
 
 
 class LamportClock(Final):
@@ -33,10 +27,10 @@ class LamportClock(Final):
 
     def __new__(
         cls,
-        node: SupportsIndex,
+        node: hints.SupportsIndex,
         *,
-        initial: SupportsIndex = 0,
-        max_jump: SupportsIndex | None = 2**40,
+        initial: hints.SupportsIndex = 0,
+        max_jump: hints.SupportsIndex | None = 2**40,
     ) -> LamportClock:
         self = allocate(cls)
         self._node = checks.node(node)
@@ -68,7 +62,7 @@ class LamportClock(Final):
             self._counter.warn_of_fork()
         return self.tick()
 
-    def recv(self, remote: Stamp | SupportsIndex) -> Stamp:
+    def recv(self, remote: Stamp | hints.SupportsIndex) -> Stamp:
         """Count the receipt of a message and return the receipt's stamp.
 
         `remote` is the message's Stamp or time. The clock moves to
@@ -84,7 +78,7 @@ class LamportClock(Final):
         stamp._key = self._counter.advance(remote, 1) << 16 | self._node
         return stamp
 
-    def merge(self, remote: Stamp | SupportsIndex) -> None:
+    def merge(self, remote: Stamp | hints.SupportsIndex) -> None:
         """Move to max(time, remote) without counting an event.
 
         `remote` is a Stamp or a time.
@@ -95,7 +89,7 @@ class LamportClock(Final):
             self._counter.warn_of_fork()
         self._counter.advance(remote, 0)
 
-    def tick_many(self, n: SupportsIndex) -> range:
+    def tick_many(self, n: hints.SupportsIndex) -> range:
         """Count `n` local events in one atomic step, and return the range of their times."""
         events = checks.integer(n, "n", MAX_COUNT)
         if self._counter.forked:
@@ -103,7 +97,9 @@ class LamportClock(Final):
         last = self._counter.advance(0, events)
         return range(last - events + 1, last + 1)
 
-    def recv_many(self, times: ReadableBuffer | Iterable[Stamp | SupportsIndex]) -> array[int]:
+    def recv_many(
+        self, times: hints.ReadableBuffer | Iterable[Stamp | hints.SupportsIndex]
+    ) -> hints.IntArray:
         """Do what `recv` on each of `times` in turn would do, in one atomic step.
 
         `times` is a buffer of integers, such as a NumPy array, or an iterable of
@@ -118,5 +114,5 @@ class LamportClock(Final):
     def __repr__(self) -> str:
         return f"<LamportClock node={self._node} time={self.time}>"
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self) -> hints.NoReturn:
         raise error_messages.clock_copy("LamportClock")

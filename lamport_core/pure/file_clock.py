@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable, Iterable
 
 from .. import _pickling
-from .._common import checks, error_messages
+from .._common import checks, error_messages, hints
 from .._common.checks import ANY_JUMP, MAX_COUNT, MAX_TIME
 from .._common.clock_file.file import ClockFile, open_file
 from .._common.clock_file.layout import LOCKED_TIME
@@ -16,11 +17,7 @@ from .stamp import Stamp, allocate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from array import array
-    from collections.abc import Callable, Iterable
-    from typing import Any, SupportsIndex, TypeVar
-
-    from _typeshed import ReadableBuffer, StrOrBytesPath
+    from typing import TypeVar
 
     _Result = TypeVar("_Result")
 
@@ -37,17 +34,17 @@ class FileClock(Final):
 
     _counter: Counter  # applies the rule to the file's time, under the file's lock
     _file: ClockFile | None
-    _keeper: weakref.finalize[..., FileClock]
+    _keeper: weakref.finalize  # type: ignore[type-arg]  # it cannot be subscripted at run time
     _node: int
     _path: str
 
     def __new__(
         cls,
-        path: StrOrBytesPath,
-        node: SupportsIndex,
+        path: hints.StrOrBytesPath,
+        node: hints.SupportsIndex,
         *,
-        initial: SupportsIndex = 0,
-        max_jump: SupportsIndex | None = 2**40,
+        initial: hints.SupportsIndex = 0,
+        max_jump: hints.SupportsIndex | None = 2**40,
     ) -> FileClock:
         self = allocate(cls)
         self._node = checks.node(node)
@@ -81,21 +78,23 @@ class FileClock(Final):
         """Count the sending of a message and return the stamp for it to carry."""
         return self._stamp_event(0)
 
-    def recv(self, remote: Stamp | SupportsIndex) -> Stamp:
+    def recv(self, remote: Stamp | hints.SupportsIndex) -> Stamp:
         """Count the receipt of a message and return its stamp, as LamportClock.recv does."""
         return self._stamp_event(checks.time_of(remote, "remote"))
 
-    def merge(self, remote: Stamp | SupportsIndex) -> None:
+    def merge(self, remote: Stamp | hints.SupportsIndex) -> None:
         """Move to max(time, remote) without counting an event."""
         self._change(self._counter.advance, checks.time_of(remote, "remote"), 0)
 
-    def tick_many(self, n: SupportsIndex) -> range:
+    def tick_many(self, n: hints.SupportsIndex) -> range:
         """Count `n` local events in one atomic step, and return the range of their times."""
         events = checks.integer(n, "n", MAX_COUNT)
         last = self._change(self._counter.advance, 0, events)
         return range(last - events + 1, last + 1)
 
-    def recv_many(self, times: ReadableBuffer | Iterable[Stamp | SupportsIndex]) -> array[int]:
+    def recv_many(
+        self, times: hints.ReadableBuffer | Iterable[Stamp | hints.SupportsIndex]
+    ) -> hints.IntArray:
         """Receive all of `times` in one atomic step, as LamportClock.recv_many does."""
         return self._change(commit_batch, read_batch(times), self._counter)
 
@@ -116,7 +115,7 @@ class FileClock(Final):
         state = "closed" if file is None else f"time={file.time()}"
         return f"<FileClock {self._path!r} node={self._node} {state}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[hints.Any, ...]:
         return _pickling.reduce_file_clock(self._path, self._node, self._counter.max_jump)
 
     def _open_file(self) -> ClockFile:

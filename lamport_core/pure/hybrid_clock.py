@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from time import time_ns
 
-from .._common import checks, error_messages, hybrid
+from .._common import checks, error_messages, hints, hybrid
 from .._common.checks import ANY_JUMP
 from ..errors import ClockOverflowError
 from ._final import Final
 from .counter import Counter
 from .hybrid_stamp import HybridStamp, key_of, new_hybrid_stamp
 from .stamp import allocate
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import NoReturn, SupportsIndex
 
 
 class HybridClock(Final):
@@ -30,14 +26,14 @@ class HybridClock(Final):
     _counter: Counter
     _max_drift_ms: int
     _node: int
-    _now_ms: Callable[[], SupportsIndex] | None
+    _now_ms: Callable[[], hints.SupportsIndex] | None
 
     def __new__(
         cls,
-        node: SupportsIndex,
+        node: hints.SupportsIndex,
         *,
-        max_drift_ms: SupportsIndex | None = 500,
-        now_ms: Callable[[], SupportsIndex] | None = None,
+        max_drift_ms: hints.SupportsIndex | None = 500,
+        now_ms: Callable[[], hints.SupportsIndex] | None = None,
     ) -> HybridClock:
         self = allocate(cls)
         self._node = checks.node(node)
@@ -65,7 +61,7 @@ class HybridClock(Final):
     def __repr__(self) -> str:
         return f"<HybridClock at {new_hybrid_stamp(self._counter.time, self._node)}>"
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self) -> hints.NoReturn:
         raise error_messages.clock_copy("HybridClock")
 
     def _stamp_event(self, remote: int) -> HybridStamp:

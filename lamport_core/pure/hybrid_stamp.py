@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from sys import maxsize
 
 from .. import _pickling
-from .._common import hybrid
+from .._common import hints, hybrid
 from .._common.checks import MAX_NODE
 from .._common.hybrid import stamp_types
 from ._final import Final
 from .stamp import allocate
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any, SupportsIndex
-
-    from _typeshed import ReadableBuffer
 
 
 class HybridStamp(Final):
@@ -32,7 +26,7 @@ class HybridStamp(Final):
     _key: int
 
     def __new__(
-        cls, wall_ms: SupportsIndex, counter: SupportsIndex, node: SupportsIndex
+        cls, wall_ms: hints.SupportsIndex, counter: hints.SupportsIndex, node: hints.SupportsIndex
     ) -> HybridStamp:
         return new_hybrid_stamp(*hybrid.checked(wall_ms, counter, node))
 
@@ -52,7 +46,7 @@ class HybridStamp(Final):
         return self._key & MAX_NODE
 
     @staticmethod
-    def parse(text: str | ReadableBuffer) -> HybridStamp:
+    def parse(text: str | hints.ReadableBuffer) -> HybridStamp:
         """Read the form that `str` gives, such as "1800000000000:3@7", or raise DecodeError."""
         return new_hybrid_stamp(*hybrid.parse(text))
 
@@ -61,11 +55,11 @@ class HybridStamp(Final):
         return self._key.to_bytes(10)
 
     @staticmethod
-    def from_bytes(data: ReadableBuffer) -> HybridStamp:
+    def from_bytes(data: hints.ReadableBuffer) -> HybridStamp:
         """Read the 10 bytes that `to_bytes` gives. Any other length raises DecodeError."""
         return new_hybrid_stamp(*hybrid.from_bytes(data))
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: hints.Any) -> bool:
         return self._key == key_of(other) if type(other) in stamp_types else NotImplemented
 
     def __lt__(self, other: HybridStamp) -> bool:

@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 from .. import _pickling
-from .._common import checks
+from .._common import checks, hints
 from .._common.checks import MAX_COUNT
 from .counter import Counter
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Self, SupportsIndex
-
-    from .stamp import Stamp
+from .stamp import Stamp
 
 
 class IntClock:
@@ -27,19 +22,21 @@ class IntClock:
     __counter: Counter
 
     # The signature is that of __init__; subclasses may have any other.
-    def __new__(cls, *_arguments: Any, **_options: Any) -> Self:
+    def __new__(cls, *_arguments: hints.Any, **_options: hints.Any) -> hints.Self:
         self = object.__new__(cls)
         IntClock._start_counter(self, 0, None)
         return self
 
     def __init__(
-        self, initial: SupportsIndex = 0, *, max_jump: SupportsIndex | None = None
+        self, initial: hints.SupportsIndex = 0, *, max_jump: hints.SupportsIndex | None = None
     ) -> None:
         IntClock._start_counter(self, initial, max_jump)
 
     __new__.__wrapped__ = __init__  # type: ignore[attr-defined]
 
-    def _start_counter(self, initial: SupportsIndex, max_jump: SupportsIndex | None) -> None:
+    def _start_counter(
+        self, initial: hints.SupportsIndex, max_jump: hints.SupportsIndex | None
+    ) -> None:
         time = checks.integer(initial, "initial", MAX_COUNT)
         counter = Counter(time, checks.max_jump(max_jump), MAX_COUNT)
         object.__setattr__(self, "_IntClock__counter", counter)  # a subclass may be frozen
@@ -58,7 +55,7 @@ class IntClock:
         """Count a local event or a send, and return its time."""
         return self.__counter.advance(0, 1)
 
-    def update(self, remote: Stamp | SupportsIndex) -> int:
+    def update(self, remote: Stamp | hints.SupportsIndex) -> int:
         """Count the receipt of a message, and return its time: max(time, remote) + 1."""
         if type(remote) is not int or not 0 <= remote <= MAX_COUNT:
             remote = checks.time_of(remote, "remote", MAX_COUNT)
@@ -67,13 +64,13 @@ class IntClock:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} time={self.__counter.time}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[hints.Any, ...]:
         counter = self.__counter
         return _pickling.reduce_int_clock(self, IntClock, counter.time, counter.max_jump)
 
     def __getstate__(self) -> object:
         """A subclass's own attributes."""
-        state: Any = super().__getstate__()
+        state: hints.Any = super().__getstate__()
         attributes, slots = state
         del slots["_IntClock__counter"]
         return (attributes, slots) if slots else attributes

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from .._common import checks
+from .._common import checks, hints
 from .._common.checks import ANY_JUMP, MAX_COUNT
 from .counter import Counter
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Self, SupportsIndex
-
-    from .stamp import Stamp
+from .stamp import Stamp
 
 
 class KombuCounter:
@@ -20,9 +15,9 @@ class KombuCounter:
 
     __counter: Counter
     __takes_mutex: bool
-    _mutex: Any
+    _mutex: hints.Any
 
-    def __new__(cls, *_arguments: Any, **_options: Any) -> Self:
+    def __new__(cls, *_arguments: hints.Any, **_options: hints.Any) -> hints.Self:
         self = object.__new__(cls)
         object.__setattr__(self, "_KombuCounter__counter", Counter(0, ANY_JUMP, MAX_COUNT))
         object.__setattr__(self, "_KombuCounter__takes_mutex", False)
@@ -38,7 +33,7 @@ class KombuCounter:
         return self.__counter.time
 
     @value.setter
-    def value(self, value: SupportsIndex) -> None:
+    def value(self, value: hints.SupportsIndex) -> None:
         self.__counter.set_time(checks.integer(value, "value", MAX_COUNT))
 
     def forward(self) -> int:
@@ -48,7 +43,7 @@ class KombuCounter:
                 return self.__counter.advance(0, 1)
         return self.__counter.advance(0, 1)
 
-    def adjust(self, other: Stamp | SupportsIndex) -> int:
+    def adjust(self, other: Stamp | hints.SupportsIndex) -> int:
         """Count the receipt of a message, and return its time: max(value, other) + 1."""
         if type(other) is not int or not 0 <= other <= MAX_COUNT:
             other = checks.time_of(other, "other", MAX_COUNT)

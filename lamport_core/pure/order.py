@@ -7,10 +7,11 @@ too high. We refresh an entry only when it appears to block the oldest message.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush, heapreplace
 from types import GenericAlias
 
-from .._common import checks, error_messages
+from .._common import checks, error_messages, hints
 from .._common.checks import MAX_COUNT, MAX_NODE
 from .._common.lock import Lock
 from ._final import Final
@@ -18,8 +19,7 @@ from .stamp import Stamp, allocate, new_stamp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import Any, NoReturn, SupportsIndex, TypeVar
+    from typing import TypeVar
 
     _Result = TypeVar("_Result")
 
@@ -66,18 +66,18 @@ class TotalOrder(Final):
     _latest: dict[int, int]  # node -> key of its highest time
     _lock: Lock
     _max_pending: int
-    _messages: dict[int, tuple[Stamp, Any]]
+    _messages: dict[int, tuple[Stamp, hints.Any]]
     _node: int | None
     _pending: int
     _removed: dict[int, int]  # kept, so that a node added again cannot go back in time
 
     def __new__(
         cls,
-        peers: Iterable[SupportsIndex],
+        peers: Iterable[hints.SupportsIndex],
         *,
-        node: SupportsIndex | None = None,
+        node: hints.SupportsIndex | None = None,
         eager: bool = False,
-        max_pending: SupportsIndex = 10_000_000,
+        max_pending: hints.SupportsIndex = 10_000_000,
     ) -> TotalOrder:
         self = allocate(cls)
         self._eager = bool(eager)
@@ -91,7 +91,7 @@ class TotalOrder(Final):
             self.add_peer(peer, 0)
         return self
 
-    def on_message(self, stamp: Stamp, data: Any = None) -> None:
+    def on_message(self, stamp: Stamp, data: hints.Any = None) -> None:
         """Record a message, or a heartbeat if `data` is None.
 
         Raises OrderError for an unknown sender, and for data that is not above
@@ -129,11 +129,11 @@ class TotalOrder(Final):
         finally:
             self._lock.release()
 
-    def deliverable(self) -> list[tuple[Stamp, Any]]:
+    def deliverable(self) -> list[tuple[Stamp, hints.Any]]:
         """Remove and return all that is safe now: a list of (stamp, data) in stamp order."""
         return self._exclusively(self._take, MAX_COUNT)
 
-    def pop(self) -> tuple[Stamp, Any] | None:
+    def pop(self) -> tuple[Stamp, hints.Any] | None:
         """Remove and return the oldest (stamp, data) if it is safe, or else None."""
         messages = self._exclusively(self._take, 1)
         return messages[0] if messages else None
@@ -142,11 +142,11 @@ class TotalOrder(Final):
         """Return the sorted list of peers that hold up the oldest pending message."""
         return sorted(self._exclusively(self._holding_up))
 
-    def add_peer(self, node: SupportsIndex, after: Stamp | SupportsIndex) -> None:
+    def add_peer(self, node: hints.SupportsIndex, after: Stamp | hints.SupportsIndex) -> None:
         """Add a peer that promises times above `after`, a time or a Stamp."""
         self._exclusively(self._add, checks.node(node), checks.time_of(after, "after"))
 
-    def remove_peer(self, node: SupportsIndex) -> None:
+    def remove_peer(self, node: hints.SupportsIndex) -> None:
         """Stop waiting for a peer and refuse its further messages. Its pending ones stay."""
         self._exclusively(self._remove, checks.node(node))
 
@@ -160,7 +160,7 @@ class TotalOrder(Final):
     def __repr__(self) -> str:
         return f"<TotalOrder pending={len(self)} waiting_on={self.waiting_on()}>"
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self) -> hints.NoReturn:
         raise error_messages.queue_copy()
 
     __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
@@ -229,7 +229,7 @@ class TotalOrder(Final):
         finally:
             heappush(bounds, own)
 
-    def _take(self, limit: int) -> list[tuple[Stamp, Any]]:
+    def _take(self, limit: int) -> list[tuple[Stamp, hints.Any]]:
         keys, bounds, messages = self._keys, self._peer_bounds, self._messages
         taken = []
         while keys and limit:

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from sys import maxsize
 
 from .. import _pickling
-from .._common import checks, error_messages
+from .._common import checks, error_messages, hints
 from .._common.checks import MAX_COUNT, MAX_KEY, MAX_NODE, MAX_TIME, stamp_types
 from ._final import Final
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any, SupportsIndex
-
-    from _typeshed import ReadableBuffer
 
 _MAX_DIGITS = 19  # that `parse` accepts in one number, leading zeros included
 allocate = object.__new__
@@ -34,7 +28,7 @@ class Stamp(Final):
 
     _key: int
 
-    def __new__(cls, time: SupportsIndex, node: SupportsIndex) -> Stamp:
+    def __new__(cls, time: hints.SupportsIndex, node: hints.SupportsIndex) -> Stamp:
         if type(time) is not int or not 0 <= time <= MAX_TIME:
             time = checks.integer(time, "time", MAX_TIME)
         if type(node) is not int or not 0 <= node <= MAX_NODE:
@@ -57,12 +51,12 @@ class Stamp(Final):
         return self._key
 
     @staticmethod
-    def from_key(key: SupportsIndex) -> Stamp:
+    def from_key(key: hints.SupportsIndex) -> Stamp:
         """Return the stamp whose `key` this is."""
         return new_stamp(checks.integer(key, "key", MAX_KEY))
 
     @staticmethod
-    def parse(text: str | ReadableBuffer) -> Stamp:
+    def parse(text: str | hints.ReadableBuffer) -> Stamp:
         """Read the form that `str` gives, such as "300@7", from str or bytes.
 
         White space around it is ignored. Anything else raises DecodeError.
@@ -80,7 +74,7 @@ class Stamp(Final):
         return self._key.to_bytes(8)
 
     @staticmethod
-    def from_bytes(data: ReadableBuffer) -> Stamp:
+    def from_bytes(data: hints.ReadableBuffer) -> Stamp:
         """Read the 8 bytes that `to_bytes` gives. Any other length raises DecodeError."""
         window = data if type(data) is bytes else checks.window(data, 0, 9)
         if len(window) != 8:
@@ -98,7 +92,9 @@ class Stamp(Final):
         return bytes(out)
 
     @staticmethod
-    def read_varint(data: ReadableBuffer, offset: SupportsIndex = 0) -> tuple[Stamp, int]:
+    def read_varint(
+        data: hints.ReadableBuffer, offset: hints.SupportsIndex = 0
+    ) -> tuple[Stamp, int]:
         """Read the form that `to_varint` gives, and return (stamp, next offset).
 
         Input that is cut short, out of range or padded raises DecodeError.
@@ -111,7 +107,7 @@ class Stamp(Final):
             raise error_messages.bad_varint(window, start)
         return new_stamp(time << 16 | node), start + time_size + node_size
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: hints.Any) -> bool:
         return self._key == other.key if type(other) in stamp_types else NotImplemented
 
     def __lt__(self, other: Stamp) -> bool:

@@ -23,6 +23,8 @@ from ._output import Lines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+else:
+    Figure = Any  # so that typing.get_type_hints works on `draw` without importing matplotlib
 
 # The index for `compare` has this many counts for each event, or the least if that is more.
 _COUNTS_PER_EVENT, _LEAST_COUNTS = 12, 2**22
