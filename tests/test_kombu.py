@@ -9,6 +9,7 @@ import pytest
 from helpers import ROOT, in_threads, outcome
 from hypothesis import given
 from hypothesis import strategies as st
+from reach import must_reach, reached
 
 import lamport_core._backend
 import lamport_core.kombu
@@ -27,6 +28,11 @@ def cls(backend):
     return module.LamportClock
 
 
+def sort_heap(clock, heap):
+    reached("three_tie_for_first", len(heap) > 2 and heap[0][0] == heap[2][0])
+    return clock.sort_heap(heap)
+
+
 times = st.integers(0, 50) | st.integers(0, 2**62)
 heaps = st.lists(st.tuples(st.integers(0, 2), st.sampled_from("abc"), st.integers()), max_size=6)
 steps = st.one_of(
@@ -35,10 +41,11 @@ steps = st.one_of(
     times.map(lambda time: lambda clock: clock.adjust(other=time)),
     times.map(lambda time: lambda clock: setattr(clock, "value", time)),
     heaps.map(lambda heap: lambda clock: clock.sort_heap(h=heap)),
-    heaps.map(lambda heap: lambda clock: clock.sort_heap(sorted(heap))),
+    heaps.map(lambda heap: lambda clock: sort_heap(clock, sorted(heap))),
 )
 
 
+@must_reach(three_tie_for_first=30)
 @given(times, st.lists(steps, min_size=20))
 def test_it_behaves_like_the_real_class(cls, initial, calls):
     ours, real = cls(initial_value=initial), kombu.clocks.LamportClock(initial_value=initial)

@@ -8,6 +8,7 @@ import pytest
 from helpers import Index, in_threads
 from hypothesis import given
 from hypothesis import strategies as st
+from reach import must_reach, reached
 
 from lamport_core import MAX_TIME, ClockJumpError, ClockOverflowError, Stamp, _native, pure
 from lamport_core._common import batches
@@ -27,10 +28,11 @@ def test_tick_many_returns_its_times(lib):
     assert clock.time == MAX_TIME
 
 
+@must_reach(two_vectors_long=20)
 @given(
     st.sampled_from([0, 2**31, MAX_TIME - 400]),
     st.integers(0, 200),
-    st.lists(st.integers(0, 200), max_size=70),
+    st.integers(0, 70).flatmap(lambda n: st.lists(st.integers(0, 200), min_size=n, max_size=n)),
     st.sampled_from([list, iter, lambda times: array("Q", times)]),
 )
 def test_recv_many_is_recv_on_each(lib, base, initial, offsets, wrap):
@@ -39,6 +41,7 @@ def test_recv_many_is_recv_on_each(lib, base, initial, offsets, wrap):
         lib.LamportClock(1, initial=base + initial),
     )
     expected = one_by_one(times, base + initial)
+    reached("two_vectors_long", len(times) >= 16)  # AVX-512 takes 8 times in one step
     receipts = clock.recv_many(wrap(times))
     assert (receipts, receipts.typecode) == (expected, "Q")
     assert clock.time == max(expected, default=base + initial)

@@ -5,6 +5,7 @@ import pytest
 from helpers import Index, in_threads, needs_fork, outcome
 from hypothesis import given
 from hypothesis import strategies as st
+from reach import must_reach, reached
 
 from lamport_core import MAX_TIME, ClockJumpError, ClockOverflowError, _native, pure
 
@@ -30,6 +31,7 @@ def test_worked_examples(lib, events, times):
     assert [stamp.node for stamp in stamps] == [int(event[0]) for event in events.split()]
 
 
+@must_reach(knows_three_nodes=50)
 @given(st.lists(st.tuples(st.integers(0, 3), st.none() | st.integers(0, 100)), max_size=60))
 def test_the_clock_condition(lib, steps):
     """If a happened before b then a < b, and a time is the length of its longest causal chain."""
@@ -45,6 +47,7 @@ def test_the_clock_condition(lib, steps):
         past = set(parents).union(*(pasts[parent] for parent in parents))
         assert all(stamps[earlier] < stamp for earlier in past)
         assert {stamps[earlier].time for earlier in past} == set(range(1, stamp.time))
+        reached("knows_three_nodes", len({stamps[earlier].node for earlier in past}) >= 3)
         last[node] = len(stamps)
         stamps.append(stamp)
         pasts.append(past)

@@ -8,6 +8,7 @@ import pytest
 from helpers import in_threads, needs_fork
 from hypothesis import given
 from hypothesis import strategies as st
+from reach import must_reach, reached
 
 from lamport_core import MAX_TIME, ClockJumpError, ClockOverflowError, DecodeError, _native, pure
 
@@ -101,9 +102,13 @@ def test_a_clock_in_a_cycle_with_its_source_is_collected(lib):
     assert alive() is None
 
 
-@given(fields, fields)
-def test_the_forms_are_exact_and_sort(lib, a, b):
+@must_reach(ordered_by_counter=8, ordered_by_node=8)
+@given(fields, fields, st.integers(0, 2))
+def test_the_forms_are_exact_and_sort(lib, a, b, tied):
+    b = a[:tied] + b[tied:]  # so that each of the fields gets to decide the order
     x, y = lib.HybridStamp(*a), lib.HybridStamp(*b)
+    reached("ordered_by_counter", a[0] == b[0] and a[1] != b[1])
+    reached("ordered_by_node", a[:2] == b[:2] and a[2] != b[2])
     assert tuple(x) == (x.wall_ms, x.counter, x.node) == a
     assert x == x.parse(f" {x}\r\n") == x.from_bytes(x.to_bytes()) == pickle.loads(pickle.dumps(x))
     assert (x < y) == (x.to_bytes() < y.to_bytes()) == (a < b)

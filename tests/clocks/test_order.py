@@ -9,6 +9,7 @@ import pytest
 from helpers import in_threads
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reach import must_reach, reached
 
 from lamport_core import MAX_NODE, MAX_TIME, BacklogError, OrderError, _native, pure
 
@@ -176,6 +177,7 @@ def plain(call, *arguments):
     return result and (tuple(result[0]), result[1])
 
 
+@must_reach(delivered=2500)
 @settings(max_examples=200)
 @given(st.integers(), st.integers(1, 12), st.booleans(), st.sampled_from([3, 1000]))
 def test_the_queue_agrees_with_a_sorted_list(lib, seed, nodes, eager, max_pending):
@@ -194,7 +196,9 @@ def test_the_queue_agrees_with_a_sorted_list(lib, seed, nodes, eager, max_pendin
             ("remove_peer", node),
         ]
         name, *arguments = rng.choices(calls, weights)[0]
+        pending = len(queue)
         assert plain(getattr(queue, name), *arguments) == plain(getattr(model, name), *arguments)
+        reached("delivered", max(0, pending - len(queue)))
         assert (len(queue), queue.waiting_on()) == (len(model.pending), model.waiting_on())
 
 

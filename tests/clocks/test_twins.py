@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import random
 import tempfile
 from array import array
 
@@ -9,15 +10,17 @@ import pytest
 from helpers import Index, outcome
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reach import must_reach, reached
 
 from lamport_core import MAX_TIME, _native, pure
 
 EDGES = [-1, 0, 1, 65535, 65536, 2**30, 2**40, 2**40 + 1, MAX_TIME, 2**48, 2**63 - 1, 2**63, 2**64]
 ODD = [None, True, 1.5, "5", "1@2", b"1@2", (1, 2), [], Index(3), Index(-1), Index("x"), object]
 small = st.integers(0, 4)
+libs = st.sampled_from([_native, pure])
 stamps = st.builds(
     lambda lib, time, node: lib.Stamp(time, node),
-    st.sampled_from([_native, pure]),
+    libs,
     st.integers(0, 12) | st.just(MAX_TIME),
     small,
 )
@@ -27,71 +30,104 @@ buffers = st.builds(
     st.binary(max_size=12) | st.lists(st.sampled_from(b"\0\1\3\x3f\x7f\x80\xff")).map(bytes),
     st.sampled_from([bytes, bytearray, memoryview, lambda data: array("B", data)]),
 )
-CLOCK_CALLS = {
-    "tick": [],
-    "send": [],
-    "recv": [values],
-    "merge": [values],
-    "tick_many": [values],
-    "recv_many": [st.lists(values, max_size=4) | buffers | values],
-}
+
+
+def mostly(valid, other=values):
+    """Draws from `valid` about four times in five. With `|`, `other` would crowd it out."""
+    return st.integers(0, 4).flatmap(lambda choice: other if choice == 4 else valid)
 
 
 def calls(**methods):
     return st.lists(
         st.one_of([st.tuples(st.just(name), *arguments) for name, arguments in methods.items()]),
-        min_size=5,
+        min_size=8,
     )
+
+
+def count(method, result):
+    """Counts a call under its method's name if it returned, or else under its error's."""
+    kind, text = result
+    reached(method if isinstance(kind, str) else kind.__name__)
+    if method in ("pop", "deliverable"):
+        reached(f"delivered_by_{method}", text.count("(Stamp("))
 
 
 def agree(class_name, arguments, options, steps):
     classes = [getattr(lib, class_name) for lib in (_native, pure)]
     made = [outcome(cls, *arguments, **options) for cls in classes]
     assert made[0] == made[1]
+    count("built", made[0])
     if made[0][0] == class_name:
         native, twin = (cls(*arguments, **options) for cls in classes)
         for name, *given_ in steps:
-            assert outcome(getattr(native, name), *given_) == outcome(getattr(twin, name), *given_)
+            result = outcome(getattr(native, name), *given_)
+            assert result == outcome(getattr(twin, name), *given_)
             assert repr(native) == repr(twin)
+            count(name, result)
 
 
-@given(values, values)
+@must_reach(built=30, TypeError=3)
+@given(mostly(st.integers(0, MAX_TIME)), mostly(st.integers(0, 65535)))
 def test_building_a_stamp(time, node):
     agree("Stamp", (time, node), {}, [("__hash__",), ("to_varint",), ("__reduce__",)])
 
 
-@settings(max_examples=300)
+any_stamps = st.integers(0, 2**64 - 1).map(pure.Stamp.from_key)
+
+
+@must_reach(from_key=100, parse=35, from_bytes=80, read_varint=100, DecodeError=200)
+@settings(max_examples=150)
 @given(
     calls(
         from_key=[values],
-        parse=[values | buffers | st.text("0123456789@ \n\x1c\x85-\u0663", max_size=8)],
-        from_bytes=[values | buffers],
-        read_varint=[values | buffers, values],
+        parse=[
+            mostly(any_stamps.map(str) | st.text("0123456789@ \n\x1c\x85-\u0663", max_size=8))
+            | buffers
+        ],
+        from_bytes=[mostly(st.binary(min_size=8, max_size=8) | buffers)],
+        read_varint=[mostly(any_stamps.map(pure.Stamp.to_varint) | buffers), mostly(st.just(0))],
     )
 )
 def test_reading_a_stamp(steps):
     agree("Stamp", (0, 0), {}, steps)
 
 
-@settings(max_examples=300)
-@given(
-    small | values,
-    st.fixed_dictionaries({}, optional={"initial": values, "max_jump": values}),
-    calls(**CLOCK_CALLS),
+# Some clocks start near the highest time or allow only a small jump, so that both limits are hit.
+clock_options = st.fixed_dictionaries(
+    {},
+    optional={
+        "initial": mostly(small | st.integers(MAX_TIME - 8, MAX_TIME)),
+        "max_jump": mostly(small | st.none()),
+    },
 )
+remotes = mostly(st.integers(0, 20) | stamps)
+clock_calls = calls(
+    tick=[],
+    send=[],
+    recv=[remotes],
+    merge=[remotes],
+    tick_many=[mostly(small)],
+    recv_many=[mostly(st.lists(remotes, max_size=4) | buffers)],
+)
+
+
+@must_reach(
+    recv=75, merge=100, tick_many=100, recv_many=50, ClockJumpError=30, ClockOverflowError=100
+)
+@settings(max_examples=200)
+@given(mostly(small), clock_options, clock_calls)
 def test_a_clock(node, options, steps):
     agree("LamportClock", (node,), options, steps)
 
 
+@must_reach(recv=12, tick_many=30, recv_many=15, ClockJumpError=10, ClockOverflowError=20)
 @settings(max_examples=60)
-@given(
-    st.fixed_dictionaries({}, optional={"initial": values, "max_jump": values}),
-    calls(**CLOCK_CALLS),
-)
+@given(clock_options, clock_calls)
 def test_a_file_clock_is_a_clock(lib, options, steps):
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "clock")
         made = outcome(lib.LamportClock, 1, **options)
+        count("built", made)
         if made[0] != "LamportClock":
             assert outcome(lib.FileClock, path, 1, **options) == made
             assert os.listdir(folder) == []
@@ -102,25 +138,25 @@ def test_a_file_clock_is_a_clock(lib, options, steps):
                 expected = outcome(getattr(model, name), *given_)
                 assert outcome(getattr(clock, name), *given_) == expected
                 assert clock.time == model.time
+                count(name, expected)
         del clock
 
 
+wall_times = st.sampled_from([0, 1, 500, 501, 502, MAX_TIME])
+counters = st.sampled_from([0, 65533, 65534, 65535])
 hybrid_stamps = st.builds(
-    lambda lib, *fields: lib.HybridStamp(*fields),
-    st.sampled_from([_native, pure]),
-    st.sampled_from([0, 1, 502, MAX_TIME]),
-    st.sampled_from([0, 65533, 65534, 65535]),
-    small,
+    lambda lib, *fields: lib.HybridStamp(*fields), libs, wall_times, counters, small
 )
 
 
+@must_reach(parse=50, from_bytes=15, __lt__=50, __eq__=50, DecodeError=12)
 @given(
-    st.tuples(*[small | values] * 3),
+    st.tuples(mostly(wall_times), mostly(counters), mostly(small)),
     calls(
-        parse=[values | hybrid_stamps.map(str)],
-        from_bytes=[values | buffers],
-        __lt__=[values | hybrid_stamps],
-        __eq__=[values | hybrid_stamps],
+        parse=[mostly(hybrid_stamps.map(str))],
+        from_bytes=[mostly(st.binary(min_size=10, max_size=10) | buffers)],
+        __lt__=[mostly(hybrid_stamps)],
+        __eq__=[mostly(hybrid_stamps)],
         __hash__=[],
         to_bytes=[],
     ),
@@ -129,30 +165,77 @@ def test_a_hybrid_stamp(fields, steps):
     agree("HybridStamp", fields, {}, steps)
 
 
-@given(small | values, st.none() | values, calls(tick=[], recv=[hybrid_stamps | values]))
+@must_reach(tick=200, recv=100, ClockJumpError=50, ClockOverflowError=15)
+@given(
+    mostly(wall_times),
+    mostly(st.sampled_from([500, 0, None])),
+    calls(tick=[], recv=[mostly(hybrid_stamps)]),
+)
 def test_a_hybrid_clock(now, drift, steps):
     agree("HybridClock", (1,), {"now_ms": lambda: now, "max_drift_ms": drift}, steps)
 
 
-@given(values, st.none() | values, calls(tick=[], update=[values]))
+@must_reach(tick=100, update=60, ClockJumpError=10, ClockOverflowError=100)
+@given(
+    mostly(small | st.integers(2**63 - 8, 2**63 - 1)),
+    mostly(st.none() | small),
+    calls(tick=[], update=[remotes]),
+)
 def test_an_int_clock(initial, max_jump, steps):
     agree("IntClock", (initial,), {"max_jump": max_jump}, steps)
 
 
-@settings(max_examples=300)
+@must_reach(built=10, TypeError=15, ValueError=3)
 @given(
-    st.sets(small) | st.lists(values, max_size=2) | values,
+    mostly(st.sets(small) | st.lists(values, max_size=2)),
     st.fixed_dictionaries({}, optional={"node": values, "eager": values, "max_pending": values}),
-    calls(
-        on_message=[stamps | values, values],
-        deliverable=[],
-        pop=[],
-        add_peer=[values, values],
-        remove_peer=[values],
-    ),
 )
-def test_a_queue(peers, options, steps):
-    agree("TotalOrder", (peers,), options, steps)
+def test_building_a_queue(peers, options):
+    agree("TotalOrder", (peers,), options, [])
+
+
+@must_reach(on_message=30, add_peer=15, OrderError=100, TypeError=100)
+@settings(max_examples=60)
+@given(calls(on_message=[mostly(stamps), values], add_peer=[values, values], remove_peer=[values]))
+def test_a_queue_given_any_arguments(steps):
+    agree("TotalOrder", ([1, 2],), {"node": 0}, [*steps, ("deliverable",)])
+
+
+@must_reach(
+    delivered_by_pop=50,
+    delivered_by_deliverable=100,
+    add_peer=30,
+    remove_peer=30,
+    OrderError=1000,
+    BacklogError=70,
+)
+@given(
+    st.integers(1, 4),
+    st.fixed_dictionaries(
+        {
+            "node": st.sampled_from([0, None]),
+            "eager": st.booleans(),
+            "max_pending": st.sampled_from([1000, 3]),
+        }
+    ),
+    st.integers(),
+)
+def test_a_queue(peers, options, seed):
+    # A delivery needs a long run of rising times from known senders, which Hypothesis seldom draws.
+    rng, steps = random.Random(seed), []
+    for step in range(80):
+        node, time = rng.randrange(peers + 2), max(0, step // 4 + rng.randint(-2, 2))
+        stamp = rng.choice([_native, pure]).Stamp(time, node)
+        weights = {
+            ("on_message", stamp, step): 8,
+            ("on_message", stamp): 6,
+            ("pop",): 2,
+            ("deliverable",): 2,
+            ("add_peer", node, time): 1,
+            ("remove_peer", node): 0.5,
+        }
+        steps += rng.choices(list(weights), list(weights.values()))
+    agree("TotalOrder", (range(1, peers + 1),), options, steps)
 
 
 @pytest.mark.parametrize("name", ["LamportClock", "TotalOrder"])

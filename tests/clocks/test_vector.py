@@ -6,12 +6,14 @@ import pytest
 from helpers import in_threads
 from hypothesis import given
 from hypothesis import strategies as st
+from reach import must_reach, reached
 
 from lamport_core import Causality, ClockOverflowError, DecodeError, VectorClock, VectorStamp
 
 counts = st.dictionaries(st.sampled_from(["a", "é", "", "007", 0, 7]), st.integers(0, 3))
 
 
+@must_reach(before=600, concurrent=1500)
 @given(st.lists(st.tuples(st.integers(0, 3), st.none() | st.integers(0, 100)), max_size=30))
 def test_stamps_show_exactly_what_happened_before(steps):
     clocks = [VectorClock(node) for node in ("a", "b", 0, 1)]
@@ -32,6 +34,7 @@ def test_stamps_show_exactly_what_happened_before(steps):
                 "equal" if same else "before" if before else "after" if after else "concurrent"
             )
             assert a.compare(b) is Causality(expected)
+            reached(expected)
             assert (a < b, a > b, a <= b, a >= b) == (before, after, before or same, after or same)
 
 

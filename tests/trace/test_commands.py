@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, needs_unix
 from hypothesis import given
 from hypothesis import strategies as st
+from reach import must_reach, reached
 
 from lamport_core import trace
 from lamport_core.trace.formats._patterns import compile_pattern, matches
@@ -164,13 +165,16 @@ def test_a_hyphen_beside_a_class_is_a_hyphen(lamport):
     assert (json.loads(out)["node"], json.loads(out)["event"]) == ("a-1.x", "go")
 
 
+@must_reach(matched=25, matched_twice=10)
 @given(
     st.sampled_from([".*", ".+", r"\S*", r"\w+"]),
     st.sampled_from([" ", r"\n", r" \k<host>", "? "]),
-    st.text("a {\n", max_size=30),
+    st.lists(st.sampled_from([*"a {\n", "a {", "a\n{", "a a{"]), min_size=4).map("".join),
 )
 def test_skipping_retries_finds_the_same_matches(run, between, text):
     pattern = compile_pattern(f"(?<host>{run}){between}(?<clock>{{)(?<event>a?)")
+    reached("matched", pattern.search(text) is not None)
+    reached("matched_twice", len(pattern.findall(text)) > 1)
     assert [it.regs for it in matches(pattern, text, 0, len(text))] == [
         it.regs for it in pattern.finditer(text)
     ]
