@@ -71,14 +71,18 @@ def reentry():
 
 
 def deep_nesting():
+    """Freeing nested queues must not take a C frame for each level."""
+    # CPython 3.13 lets any container, even a list, go 10,000 levels deep before it puts off
+    # freeing the rest. The other versions stop after 50 levels, or when the stack runs low.
+    stack_bytes = 4 << 20 if sys.version_info[:2] == (3, 13) else 1 << 20
     inner = "core"
-    for _ in range(50_000):
+    for _ in range(stack_bytes // 24):  # a level takes two calls or more, of at least 16 bytes
         outer = TotalOrder([0])
         outer.on_message(Stamp(1, 0), inner)
         inner = outer
     held = [inner]
     del inner, outer
-    threading.stack_size(1 << 20)  # too small for one frame for each level
+    threading.stack_size(stack_bytes)
     dropper = threading.Thread(target=held.clear)
     dropper.start()
     dropper.join()
