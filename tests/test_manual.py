@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 
 import pytest
 from helpers import ROOT, needs_unix
@@ -75,7 +76,13 @@ def test_the_code_on_a_page_runs(python, page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    paths = [(page.parent / target).resolve() for target in targets]
+    if not (ROOT / "setup.py").exists():
+        # A wheel is being tested, and only its test-sources are here. A checkout checks the rest.
+        settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+        sources = [ROOT / name for name in settings["tool"]["cibuildwheel"]["test-sources"]]
+        paths = [path for path in paths if any(map(path.is_relative_to, sources))]
+    assert [path for path in paths if not path.exists()] == []
 
 
 @pytest.mark.parametrize(
