@@ -10,13 +10,13 @@ C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 SEEDS := $(sort $(wildcard tests/c/seeds/*))
 
-.PHONY: run test bench bench-logs bench-groups contention bench-check lint test-c fuzz test-aarch64 check-msvc test-wheel clean
+.PHONY: run test bench bench-logs bench-groups contention bench-check lint test-c fuzz test-aarch64 check-msvc test-wheel check-test-wheels clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
 
-test: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-dataframes
-	$(BIN)/pytest -n 2 --dist worksteal -p no:benchmark $(ARGS)
+test: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-test-optional
+	LAMPORT_NEEDS_OPTIONAL=1 $(BIN)/pytest -n 2 --dist worksteal -p no:benchmark $(ARGS)
 
 # SAVE=name keeps the run, and COMPARE=name sets it against one that was kept.
 SAVE ?= latest
@@ -89,7 +89,10 @@ check-msvc:
 
 # KIND is native, pure or sanitized.
 test-wheel:
-	.ci/test-wheel $(or $(KIND),native) $(PYTHON)
+	.ci/test-wheel $(or $(KIND),native) $(PYTHON) $(ARGS)
+
+check-test-wheels: $(VENV)/.group-release
+	$(BIN)/python .ci/check-test-wheels.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info lamport_core/*.so
@@ -98,8 +101,9 @@ $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q 'pip>=25.1'
 
+# setuptools warns of every editable install that a folder could shadow the package.
 $(VENV)/.built: $(SOURCES) | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install -q -e .
+	PYTHONWARNINGS='ignore:Editable installation' $(BIN)/python -m pip install -q -e .
 	@touch $@
 
 # By name, once it is known to be installed: by path, pip would compile the extension again.

@@ -1,3 +1,4 @@
+import importlib
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,13 @@ ROOT = Path(__file__).resolve().parent.parent
 
 needs_unix = pytest.mark.skipif(os.name != "posix", reason="needs Unix")
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork()")
+
+
+def import_or_skip(name):
+    """Import a library of the `test-optional` group. Our own CI fails rather than skips."""
+    if os.environ.get("LAMPORT_NEEDS_OPTIONAL"):
+        return importlib.import_module(name)
+    return pytest.importorskip(name, reason=f"{name} is not installed")
 
 
 class Index:

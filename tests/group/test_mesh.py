@@ -10,7 +10,6 @@ import time
 from contextlib import suppress
 
 import pytest
-import trustme
 from groups import (
     asynchronous,
     joined,
@@ -20,7 +19,7 @@ from groups import (
     still_waiting,
     take,
 )
-from helpers import needs_unix
+from helpers import import_or_skip, needs_unix
 from servers import addresses
 
 from lamport_core import GroupError
@@ -177,6 +176,7 @@ def contexts(issuer, trusted):
 
 @asynchronous
 async def test_mutual_tls():
+    trustme = import_or_skip("trustme")
     ours, theirs, members = trustme.CA(), trustme.CA(), addresses(2)
     good = contexts(ours, ours)
     async with joined(*(MeshGroup(node, members, tls=good) for node in members)) as (a, b):

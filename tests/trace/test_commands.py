@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import ROOT, needs_unix
+from helpers import ROOT, import_or_skip, needs_unix
 from hypothesis import given
 from hypothesis import strategies as st
 from reach import must_reach, reached
@@ -154,6 +154,8 @@ def test_order_to_and_from_shiviz(lamport):
     ],
 )
 def test_what_would_mislead_is_named(lamport, arguments, text, status, words):
+    if arguments.startswith("draw"):
+        import_or_skip("matplotlib")
     result = lamport(*arguments.split(), "log", log=text)
     assert (result[0], result[2].count("\n")) == (status, 1)
     assert words in result[2]
@@ -221,6 +223,7 @@ def texts(path):
 
 
 def test_labels_stay_plain_text(lamport):
+    import_or_skip("matplotlib")
     node, labels = "<b>$x^2$", [r"$\oops$ & <i>", "注文\x00\ud800"]
     events = "".join(f"{json.dumps({'node': node, 'event': it})}\n" for it in labels)
     for name in "out.svg", "out.PNG":
@@ -230,6 +233,7 @@ def test_labels_stay_plain_text(lamport):
 
 
 def test_a_diagram_shows_the_past_the_future_and_the_messages():
+    import_or_skip("matplotlib")
     (axes,) = trace.read(ATLASMART).draw(highlight="B1").axes
     badges = {
         it.get_position(): it.get_bbox_patch() for it in axes.texts if it.get_text().isdigit()
@@ -241,6 +245,7 @@ def test_a_diagram_shows_the_past_the_future_and_the_messages():
 
 
 def test_a_window_of_a_long_trace(lamport, traces):
+    import_or_skip("matplotlib")
     chord = "draw", "--format=shiviz", traces / "chord.log", "-o", "out.svg"
     assert lamport(*chord, "--start=500", "--end=510")[0] == 0
     assert {int(it) for it in texts("out.svg") if it.isdigit()} >= set(range(500, 511))
@@ -251,6 +256,7 @@ def test_a_window_of_a_long_trace(lamport, traces):
 
 
 def test_a_diagram_has_limits(lamport, monkeypatch):
+    import_or_skip("matplotlib")
     crowd = "".join(log(node, 1) for node in range(101))
     assert "101 nodes, past the limits" in lamport("draw", "a", "-o", "out.svg", a=crowd)[2]
     monkeypatch.setitem(sys.modules, "lamport_core.trace._drawing", None)

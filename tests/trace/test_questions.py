@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 import pytest
 import random_logs
-from helpers import ROOT, in_threads
+from helpers import ROOT, import_or_skip, in_threads
 
 from lamport_core import Causality, OrderError, Stamp, TraceError, VectorStamp, trace
 from lamport_core.trace import _trace
@@ -258,7 +258,7 @@ def test_events_from_memory():
 @pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
 @pytest.mark.parametrize("nodes", [[1, 2], ["a", 2, "\udc00"]], ids=["integers", "mixed"])
 def test_dataframes_take_the_columns_and_give_them_back(library, nodes):
-    module = pytest.importorskip(library)
+    module = import_or_skip(library)
     log = trace.from_events(random_logs.events(random.Random(3), 50, nodes))
     if library == "pyarrow":
         rows = module.table(log.columns()).to_pylist()
