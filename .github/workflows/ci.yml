@@ -14,18 +14,27 @@ jobs:
         python: ["3.11", "3.14t", "3.15"]
     runs-on: ${{ matrix.os }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with: { persist-credentials: false }
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@v7
         with: { python-version: "${{ matrix.python }}" }
+      - uses: ./.github/actions/nats-server
       - run: python -m pip install ".[test]"
+      - name: Install the libraries that not every platform and Python has wheels for
+        if: matrix.python == '3.11'
+        shell: bash
+        run: |
+          python -m pip install --upgrade "pip>=25.1"
+          python -m pip install --only-binary=:all: --group test-optional
+          echo LAMPORT_NEEDS_OPTIONAL=1 >> "$GITHUB_ENV"
       - run: pytest
   check:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with: { persist-credentials: false }
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@v7
         with: { python-version: "3.11" }
-      - run: sudo apt-get update && sudo apt-get install -y clang gcc-aarch64-linux-gnu qemu-user
+      - uses: ./.github/actions/nats-server
+      - run: sudo apt-get update && sudo apt-get install -y clang gcc-aarch64-linux-gnu qemu-user logrotate
       - run: make lint bench-check test-c test-aarch64 check-msvc test-wheel KIND=sanitized
