@@ -1,6 +1,6 @@
 """The types in public annotations that would be slow to import, loaded on first use.
 
-Importing `typing` would add about half to the time of `import lamport_core`. But names imported
+Importing `typing` would add about a third to the time of `import lamport_core`. But names imported
 under `if TYPE_CHECKING` do not exist when `typing.get_type_hints` evaluates an annotation. So the
 modules that the package imports write `hints.SupportsIndex`, with `from __future__ import
 annotations`, and nothing is loaded until someone evaluates that.

@@ -23,7 +23,8 @@ Reading = tuple[int, int, int, int]
 # Violations of the clock condition. log_check.h has the same numbers.
 REPEATED, WENT_BACK, SENT_TWICE, NOT_ABOVE_SEND = range(4)
 
-# A longer time is still compared exactly, but counts as this one in a promise or as an old stamp.
+# A larger time is still compared exactly. But it is clamped to this when it serves as a promise (a
+# lower bound on a log's later times) or as an event's old stamp.
 END_OF_TIME = 2**64 - 1
 
 

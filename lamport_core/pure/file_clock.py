@@ -52,7 +52,8 @@ class FileClock(Final):
         max_jump = checks.max_jump(max_jump)
         self._file = open_file(path, self._node, time)
         self._path = self._file.path
-        # Held from outside any cycle, or the collector would close it before finalizers tick.
+        # `finalize` keeps a global reference to the file while this clock lives. Without it, the
+        # garbage collector could close the file before another object's finalizer uses the clock.
         self._keeper = weakref.finalize(self, id, self._file)
         self._counter = Counter(0, ANY_JUMP, MAX_TIME)
         if time > self.time:

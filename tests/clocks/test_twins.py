@@ -142,6 +142,12 @@ def test_a_file_clock_is_a_clock(lib, options, steps):
         del clock
 
 
+@pytest.mark.parametrize("remote", [12, 13, 14])
+def test_a_clock_around_its_jump_limit(remote):
+    for step in ("recv", remote), ("merge", remote), ("recv_many", [1, remote]):
+        agree("LamportClock", (1,), {"initial": 10, "max_jump": 3}, [step])
+
+
 wall_times = st.sampled_from([0, 1, 500, 501, 502, MAX_TIME])
 counters = st.sampled_from([0, 65533, 65534, 65535])
 hybrid_stamps = st.builds(
@@ -231,8 +237,8 @@ def test_a_queue(peers, options, seed):
             ("on_message", stamp): 6,
             ("pop",): 2,
             ("deliverable",): 2,
-            ("add_peer", node, time): 1,
-            ("remove_peer", node): 0.5,
+            ("add_peer", node, rng.choice([0, time])): 2,
+            ("remove_peer", node): 1,
         }
         steps += rng.choices(list(weights), list(weights.values()))
     agree("TotalOrder", (range(1, peers + 1),), options, steps)
