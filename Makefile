@@ -10,7 +10,7 @@ C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 SEEDS := $(sort $(wildcard tests/c/seeds/*))
 
-.PHONY: run test bench bench-logs bench-groups contention bench-check lint test-c fuzz test-aarch64 check-msvc test-wheel check-test-wheels clean
+.PHONY: run test bench bench-logs bench-groups contention contention-figures bench-check lint test-c fuzz test-aarch64 check-msvc test-wheel check-test-wheels clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
@@ -30,9 +30,10 @@ bench: $(VENV)/.built $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/commands.py
 
 # FREE_THREADED=python3.14t adds that interpreter's threads.
-contention: $(VENV)/.built $(VENV)/.extra-bench
+# contention-figures rewrites the figures and images of docs/contention.md.
+contention contention-figures: $(VENV)/.built $(VENV)/.extra-contention
 	$(if $(FREE_THREADED),$(MAKE) PYTHON=$(FREE_THREADED) VENV=$(VENV)/t $(VENV)/t/.built)
-	$(BIN)/python benchmarks/contention \
+	$(if $(filter contention,$@),$(BIN)/lamport contention,$(BIN)/python benchmarks/contention_figures.py) \
 	    --python $(BIN)/python $(if $(FREE_THREADED),$(VENV)/t/bin/python) $(ARGS)
 
 bench-logs: $(VENV)/.built $(VENV)/.extra-bench

@@ -5,17 +5,25 @@ from collections.abc import Sequence
 
 from .. import BACKEND, __version__
 from ..errors import LamportError
-from . import _check, _draw, _merge, _order, _relate
+from . import _check, _contention, _draw, _merge, _order, _relate
 from ._output import describe
 from ._terminal import Progress, say
 
-_COMMANDS = {"order": _order, "merge": _merge, "check": _check, "relate": _relate, "draw": _draw}
+_COMMANDS = {
+    "order": _order,
+    "merge": _merge,
+    "check": _check,
+    "relate": _relate,
+    "draw": _draw,
+    "contention": _contention,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `lamport` command and return its exit status."""
     parser = argparse.ArgumentParser(
-        prog="lamport", description="Work with the event logs of distributed programs."
+        prog="lamport",
+        description="Work with the event logs of distributed programs, and measure clocks.",
     )
     version = f"lamport-core {__version__} ({BACKEND} backend)"
     parser.add_argument("--version", action="version", version=version)

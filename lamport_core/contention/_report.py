@@ -1,15 +1,21 @@
-"""The results as a table, JSON and CSV."""
+"""The results as a table and as files."""
 
 import csv
 import json
+import tempfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from runs import Row
-from tabulate import tabulate
+from . import _extra
+from ._runs import Row
 
 
-def table(rows: list[Row]) -> str:
+def table(rows: Iterable[Mapping[str, Any]], /) -> str:
+    """The rows of `sweep` as the text that `lamport contention` prints."""
+    _extra.require("tabulate")
+    from tabulate import tabulate
+
     lines = [
         {
             "runner": row["runner"],
@@ -37,11 +43,29 @@ def table(rows: list[Row]) -> str:
     )
 
 
-def write_json(path: Path, setup: dict[str, Any], rows: list[Row]) -> None:
+def prepare_folder(folder: Path) -> None:
+    """Fails before the sweep if its results could not be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        error.filename = str(folder)
+        raise
+
+
+def write_files(folder: Path, setup: dict[str, Any], rows: list[Row]) -> None:
+    from ._plots import write_plots
+
+    _write_json(folder / "results.json", setup, rows)
+    _write_csv(folder / "results.csv", setup, rows)
+    write_plots(folder, setup, rows)
+
+
+def _write_json(path: Path, setup: dict[str, Any], rows: list[Row]) -> None:
     path.write_text(json.dumps({**setup, "results": rows}, indent=1) + "\n", "utf-8")
 
 
-def write_csv(path: Path, setup: dict[str, Any], rows: list[Row]) -> None:
+def _write_csv(path: Path, setup: dict[str, Any], rows: list[Row]) -> None:
     """Every line carries the set-up, so that files from several machines can be joined."""
     common = {name: value for name, value in setup.items() if name != "versions"}
     lines = [{**row, "version": setup["versions"][row["runner"]], **common} for row in rows]

@@ -6,31 +6,53 @@ A strategy is made once for each run. Each worker then asks it for the calls to 
 import multiprocessing
 import os
 import selectors
+import tempfile
 import threading
 import time
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, Protocol
 
-from lamport_core import FileClock, LamportClock, ShardedClock, pure
-
-FORK = multiprocessing.get_context("fork")
+from .. import pure
+from .._backend import FileClock, HybridClock, LamportClock
+from .._clocks.sharded import ShardedClock
+from . import _own_clocks
 
 
 @dataclass
 class Calls:
     tick: Callable[[], Any]
-    recv: Callable[[Any], Any]
-    remote: Any = 0  # a time from the past, so that every event adds exactly one
-    events_each: int = 1
-    merge: Callable[[], int] | None = None  # returns how many times it skipped
+    recv: Callable[[Any], Any] | None
+    remote: Any = 0  # from the past, so that a receive moves the clock no more than a tick
+    batch_size: int | None = None  # if each call returns that many stamps
+    merge: Callable[[], int | None] | None = None  # may return how many times it skipped
+
+
+class Strategy(Protocol):
+    def calls(self, index: int) -> Calls:
+        """Called by each worker, in its own thread or process."""
+
+    def advanced(self) -> int | None:
+        """How far the counters have moved in all, or None if the clock may leave gaps."""
+
+
+class AnyClock:
+    """One clock for all, of which we know only that its stamps are ordered."""
+
+    def __init__(self, clock: Any) -> None:
+        self.clock, self.past = clock, clock.tick()
+
+    def calls(self, index: int) -> Calls:
+        return Calls(self.clock.tick, getattr(self.clock, "recv", None), self.past)
+
+    def advanced(self) -> None:
+        return None
 
 
 class Shared:
-    """One clock for all."""
+    """One clock for all, whose `time` counts its events."""
 
     def __init__(self, clock: Any) -> None:
         self.clock = clock
@@ -39,7 +61,7 @@ class Shared:
         return Calls(self.clock.tick, self.clock.recv)
 
     def advanced(self) -> int:
-        return self.clock.time
+        return int(self.clock.time)
 
 
 class Batches(Shared):
@@ -74,6 +96,20 @@ class Shards:
         return sum(shard.time for shard in self.shards)
 
 
+class SyncedShards:
+    """Each worker calls `ShardedClock.sync`, which also writes to the others' shards."""
+
+    def __init__(self, workers: int) -> None:
+        self.sharded = ShardedClock(range(workers))
+
+    def calls(self, index: int) -> Calls:
+        clock = self.sharded.local()
+        return Calls(clock.tick, clock.recv, merge=self.sharded.sync)
+
+    def advanced(self) -> None:
+        return None
+
+
 class Locked:
     """The usual hand-written clock: `cell.value` under a lock."""
 
@@ -82,17 +118,19 @@ class Locked:
 
     def tick(self) -> int:
         with self.lock:
-            self.cell.value = time = self.cell.value + 1
+            time: int = self.cell.value + 1
+            self.cell.value = time
         return time
 
     def recv(self, remote: int) -> int:
         with self.lock:
-            self.cell.value = time = max(self.cell.value, remote) + 1
+            time: int = max(self.cell.value, remote) + 1
+            self.cell.value = time
         return time
 
     @property
     def time(self) -> int:
-        return self.cell.value
+        return int(self.cell.value)
 
 
 class Cell:
@@ -117,10 +155,11 @@ class Sequencer:
     """A process that owns the clock. Each event is a round trip over a socket."""
 
     def __init__(self, workers: int) -> None:
-        self.clients, servers = zip(*(FORK.Pipe() for _ in range(workers)), strict=True)
-        FORK.Process(target=self.serve, args=[servers], daemon=True).start()
+        fork = _fork_context()
+        self.clients, servers = zip(*(fork.Pipe() for _ in range(workers)), strict=True)
+        fork.Process(target=self.serve, args=[servers], daemon=True).start()
 
-    def serve(self, servers: list[Connection]) -> None:
+    def serve(self, servers: list[Any]) -> None:
         for client in self.clients:
             client.close()
         clock, selector = LamportClock(1), selectors.DefaultSelector()
@@ -142,28 +181,37 @@ class Sequencer:
         return Calls(ask, ask)
 
     def advanced(self) -> int:
-        return self.calls(0).tick() - 1
+        return int(self.calls(0).tick()) - 1
 
 
-def make(name: str, workers: int, every: int, folder: str) -> Any:
+def _fork_context() -> Any:
+    return multiprocessing.get_context("fork")
+
+
+def make(name: str, workers: int, every: int) -> Strategy:
     match name:
         case "LamportClock":
             return Shared(LamportClock(1))
         case "pure":
             return Shared(pure.LamportClock(1))
         case "FileClock":
-            return Shared(FileClock(os.path.join(folder, "clock"), 1))
+            # The sweep removes each run's temporary files.
+            return Shared(FileClock(os.path.join(tempfile.mkdtemp(), "clock"), 1))
+        case "HybridClock":
+            return AnyClock(HybridClock(1))
         case "mutex":
             return Shared(Locked(Cell(), threading.Lock()))
         case "Value":
-            value = FORK.Value("q")
+            value = _fork_context().Value("q")
             return Shared(Locked(value.get_obj(), value.get_lock()))
         case "unlocked":
             return Shared(Unlocked())
         case "shards":
             return Shards(workers)
+        case "sync":
+            return SyncedShards(workers)
         case "batches":
             return Batches(every)
         case "sequencer":
             return Sequencer(workers)
-    raise ValueError(name)
+    return AnyClock(_own_clocks.make(name))

@@ -1,5 +1,5 @@
 /* One run on C threads, over the library's own headers. It takes and prints what
- * python_workers.py does: see runs.py.
+ * the Python workers do: see _runners.py.
  */
 #define _GNU_SOURCE
 #include <inttypes.h>
@@ -25,9 +25,9 @@ static inline bool counted_swap(lc_atomic *word, uint64_t *expected, uint64_t de
 
 #define INLINE static inline __attribute__((always_inline))
 
-enum { MAX_WORKERS = 1024, MAX_EVERY = 4096, BLOCK = 100, LINE = 128, AUDITED = 1 << 21, SAMPLES = 20000 };
+enum { MAX_WORKERS = 1024, MAX_EVERY = 4096, BLOCK = 100, LINE = 128, MAX_TIMES = 1 << 21, SAMPLES = 20000 };
 typedef enum { SWAP, FETCH_ADD, MUTEX, SHARDS, BATCHES, PACKED, PADDED, UNLOCKED } strategy;
-typedef enum { AUDIT, RATE, LATENCY } phase;
+typedef enum { CHECK, RATE, LATENCY } phase;
 static const char *names[] = {"compare-and-swap", "fetch-and-add", "mutex", "shards",
                               "batches", "packed", "padded", "unlocked", NULL};
 
@@ -35,7 +35,7 @@ typedef struct {
     _Alignas(LINE) lc_atomic padded;
     _Alignas(LINE) lc_atomic *counter;
     uint64_t events[3], retries, skipped, last, end_ns, until_merge;
-    uint64_t *times, *samples, audited, sampled;
+    uint64_t *times, *samples, recorded, sampled;
     uint64_t remotes[MAX_EVERY], receipts[MAX_EVERY];
 } worker;
 
@@ -129,11 +129,11 @@ INLINE void run_phase(strategy way, phase now, worker *self) {
                 uint64_t before = timed ? now_ns() : 0;
                 self->last = call(way, self, is_receive[i]);
                 if (timed) self->samples[self->sampled++ % SAMPLES] = now_ns() - before;
-                if (now == AUDIT)
-                    for (uint64_t back = each; back--;) self->times[self->audited++] = self->last - back;
+                if (now == CHECK)
+                    for (uint64_t back = each; back--;) self->times[self->recorded++] = self->last - back;
             }
         self->events[now] += blocks * BLOCK * each;
-    } while ((end = now_ns()) < deadline && (now != AUDIT || self->audited + BLOCK * each <= AUDITED));
+    } while ((end = now_ns()) < deadline && (now != CHECK || self->recorded + BLOCK * each <= MAX_TIMES));
     if (now == RATE) self->end_ns = end, self->retries = retries;
 }
 
@@ -152,7 +152,7 @@ static void pin_to_a_core(int index) {
 
 /* Each strategy is compiled into a loop of its own. */
 #define CASE(way) \
-    case way: run_phase(way, AUDIT, self), run_phase(way, RATE, self), run_phase(way, LATENCY, self); break
+    case way: run_phase(way, CHECK, self), run_phase(way, RATE, self), run_phase(way, LATENCY, self); break
 
 static void *run_worker(void *argument) {
     worker *self = argument;
@@ -164,16 +164,24 @@ static void *run_worker(void *argument) {
     return NULL;
 }
 
-/* Audited times that did not rise in their worker, or that two workers got from one counter. */
+/* Recorded times below the one that the same worker got before. */
+static uint64_t count_falls(void) {
+    uint64_t falls = 0;
+    for (worker *it = team; it < team + workers; it++)
+        for (uint64_t at = 1; at < it->recorded; at++) falls += it->times[at] < it->times[at - 1];
+    return falls;
+}
+
+/* Recorded times that a worker got twice in a row, or that one shared counter issued twice. */
 static uint64_t count_repeats(bool one_counter) {
     uint64_t repeats = 0, highest = 0;
     for (int i = 0; i < workers; i++)
-        for (uint64_t at = 0; at < team[i].audited; at++) highest = lc_max(highest, team[i].times[at]);
+        for (uint64_t at = 0; at < team[i].recorded; at++) highest = lc_max(highest, team[i].times[at]);
     char *seen = calloc(highest + 1, 1);
     if (!seen) abort();
     for (int i = 0; i < workers; i++)
-        for (uint64_t at = 0, *times = team[i].times; at < team[i].audited; at++) {
-            repeats += (at && times[at] <= times[at - 1]) || (one_counter && seen[times[at]]);
+        for (uint64_t at = 0, *times = team[i].times; at < team[i].recorded; at++) {
+            repeats += (at && times[at] == times[at - 1]) || (one_counter && seen[times[at]]);
             seen[times[at]] = 1;
         }
     free(seen);
@@ -186,7 +194,7 @@ static void report(bool one_counter) {
     printf("{\"events\": [");
     for (worker *it = team; it < team + workers; it++) {
         printf("%s%" PRIu64, it == team ? "" : ",", it->events[RATE]);
-        issued += it->events[AUDIT] + it->events[RATE] + it->events[LATENCY];
+        issued += it->events[CHECK] + it->events[RATE] + it->events[LATENCY];
         if (!one_counter) advanced += lc_load(it->counter) - it->skipped;
         end = lc_max(end, it->end_ns), failed_swaps += it->retries;
     }
@@ -199,8 +207,8 @@ static void report(bool one_counter) {
     printf("], \"timer_ns\": %g", (double)(now_ns() - before) / 1000);
     printf(", \"elapsed_ns\": %" PRIu64, end - lc_load(&shared.start_ns[RATE]));
     if (chosen != MUTEX) printf(", \"retries\": %" PRIu64, failed_swaps);
-    printf(", \"lost\": %" PRId64 ", \"repeated\": %" PRIu64 "}\n", (int64_t)(issued - advanced),
-           count_repeats(one_counter));
+    printf(", \"lost\": %" PRId64 ", \"repeats\": %" PRIu64 ", \"falls\": %" PRIu64 "}\n",
+           (int64_t)(issued - advanced), count_repeats(one_counter), count_falls());
 }
 
 static double ns_a_round_of_work(void) {
@@ -224,14 +232,14 @@ int main(int count, char **arguments) {
     for (int i = 0; i < BLOCK; i++) is_receive[i] = (i + 1) * percent / 100 > i * percent / 100;
     spins = (uint64_t)atol(arguments[5]);
     length_ns[RATE] = (uint64_t)(atof(arguments[7]) * 1e9);
-    length_ns[AUDIT] = length_ns[LATENCY] = length_ns[RATE] / 4;
+    length_ns[CHECK] = length_ns[LATENCY] = length_ns[RATE] / 4;
 
     static pthread_t threads[MAX_WORKERS];
     bool one_counter = chosen != SHARDS && chosen != PACKED && chosen != PADDED;
     for (int i = 0; i < workers; i++) {
         worker *it = &team[i];
         it->counter = one_counter ? &shared.counter : chosen == PACKED ? &shared.packed[i] : &it->padded;
-        it->times = malloc(AUDITED * sizeof(uint64_t)), it->samples = malloc(SAMPLES * sizeof(uint64_t));
+        it->times = malloc(MAX_TIMES * sizeof(uint64_t)), it->samples = malloc(SAMPLES * sizeof(uint64_t));
         if (!it->times || !it->samples) abort();
     }
     for (int i = 0; i < workers; i++)

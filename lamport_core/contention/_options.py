@@ -1,0 +1,127 @@
+"""The names and limits of the sweep's options, and the checks on them."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from operator import index
+from typing import Any, TypeVar
+
+from .._common.checks import wrong_type
+
+STRATEGIES = {
+    "c": ["compare-and-swap", "fetch-and-add", "mutex", "shards", "batches", "packed", "padded"],
+    "threads": [
+        *("LamportClock", "mutex", "pure", "shards", "sync"),
+        *("batches", "FileClock", "HybridClock"),
+    ],
+    "processes": ["FileClock", "Value", "sequencer"],
+}
+ON_REQUEST = {"c": ["unlocked"], "threads": ["unlocked"], "processes": []}
+
+MAX_WORKERS, MAX_EVERY = 1024, 4096  # as in c_workers.c
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Options:
+    workers: list[int]
+    receives: list[int]
+    work: list[int]
+    kinds: list[str]
+    own_kinds: list[str]  # those on which the user's own clocks run
+    strategies: list[str]  # empty for the usual ones
+    python: list[str]
+    every: int
+    seconds: float
+    repeats: int
+    pin: bool
+
+
+def is_own(strategy: str) -> bool:
+    """Whether it is the user's own, as MODULE:NAME."""
+    return ":" in strategy
+
+
+def each(name: str, values: Iterable[Any], check: Callable[[Any], _Value]) -> list[_Value]:
+    """The checked values, without repeats."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise wrong_type(name, "a list", values)
+    if not (checked := list(dict.fromkeys(map(check, values)))):
+        raise ValueError(f"{name} is empty: give at least one value")
+    return checked
+
+
+def integer(name: str, value: Any, lowest: int, highest: int) -> int:
+    try:
+        number = index(value)
+    except TypeError:
+        raise wrong_type(name, "an integer", value) from None
+    if not lowest <= number <= highest:
+        raise ValueError(f"{name} must be from {lowest} to {highest}, got {number}")
+    return number
+
+
+def integers(name: str, values: Iterable[Any], lowest: int, highest: int) -> list[int]:
+    return each(name, values, lambda value: integer(name, value, lowest, highest))
+
+
+def seconds(value: object) -> float:
+    if not isinstance(value, int | float):
+        raise wrong_type("seconds", "a number", value)
+    if not 0.001 <= value <= 60:
+        raise ValueError(f"seconds must be from 0.001 to 60, got {value}")
+    return float(value)
+
+
+def path(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise wrong_type(name, "a path", value)
+    if not (text := os.fsdecode(value)):
+        raise ValueError(f"{name} must be a path, got ''")
+    return text
+
+
+def kind(value: object) -> str:
+    if not isinstance(value, str) or value not in STRATEGIES:
+        raise ValueError(f"a kind must be one of {', '.join(STRATEGIES)}, got {value!r}")
+    return value
+
+
+def kinds_for(strategy: str, own_kinds: list[str]) -> list[str]:
+    """The kinds of worker that can run it."""
+    if is_own(strategy):
+        return own_kinds
+    return [kind for kind in STRATEGIES if strategy in STRATEGIES[kind] + ON_REQUEST[kind]]
+
+
+def strategy(value: object, kinds: list[str]) -> str:
+    if not isinstance(value, str):
+        raise wrong_type("a strategy", "a name or 'MODULE:NAME'", value)
+    if is_own(value):
+        _check_own(value)
+    if not (possible := kinds_for(value, ["threads", "processes"])):
+        known = {name for kind in STRATEGIES for name in STRATEGIES[kind] + ON_REQUEST[kind]}
+        raise ValueError(
+            f"there is no strategy {value!r}. Give MODULE:NAME for a clock of your own, or one "
+            f"of {', '.join(sorted(known, key=str.lower))}"
+        )
+    if not set(possible) & set(kinds):
+        raise ValueError(f"{value} needs the kind {' or '.join(possible)}, got {' '.join(kinds)}")
+    return value
+
+
+def _check_own(strategy: str) -> None:
+    module, _, name = strategy.partition(":")
+    if not all(part.isidentifier() for part in f"{module}.{name}".split(".")) or (
+        module.endswith(".py")
+    ):
+        raise ValueError(
+            f"expected MODULE:NAME, such as clocks:MyClock for MyClock in clocks.py, "
+            f"got {strategy!r}"
+        )
+    if module == "__main__":
+        raise ValueError(
+            f"each run is a new process, which cannot import {strategy}. "
+            f"Move {name} to a module of its own."
+        )
