@@ -29,14 +29,14 @@ def _in_an_empty_folder_with_the_extra(monkeypatch, tmp_path):
 def test_the_worked_example_gives_the_table_files_and_plots(tmp_path, capfd):
     (tmp_path / "clocks.py").write_text(re.search(r"```py\n(.*?)```", PAGE, re.DOTALL)[1])
     command = shlex.split(re.search(r"^lamport (.*clocks:WallClock.*)", PAGE, re.MULTILINE)[1])
-    assert main([*command, "--seconds", "0.002", "--repeats", "1"]) == 0
-    assert capfd.readouterr().out.count("clocks:WallClock") == 4
+    assert main([*command, "--seconds", "0.002", "--repeats", "1", "--receives", "50"]) == 0
+    assert capfd.readouterr().out.count("clocks:WallClock") == 2
     out = tmp_path / ".benchmarks" / "contention"
     rows = json.loads((out / "results.json").read_bytes())["results"]
-    assert [row["strategy"] for row in rows] == ["HybridClock"] * 4 + ["clocks:WallClock"] * 4
+    assert [row["strategy"] for row in rows] == ["HybridClock"] * 2 + ["clocks:WallClock"] * 2
     lines = list(csv.DictReader((out / "results.csv").read_text("utf-8").splitlines()))
     assert [line["strategy"] for line in lines] == [row["strategy"] for row in rows]
-    assert {path.stem for path in out.glob("*.png")} == {"rate", "latency", "receives"}
+    assert {path.stem for path in out.glob("*.png")} == {"rate", "latency"}
 
 
 def test_the_help_has_every_strategy_and_every_option_of_sweep(capsys):

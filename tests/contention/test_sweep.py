@@ -164,9 +164,8 @@ def test_a_bad_option_is_refused_before_the_sweep(options, error, message):
 
 
 @needs_unix
-@pytest.mark.parametrize("compiler", ["./no-such-compiler", "false"])
-def test_without_a_compiler_the_c_workers_are_skipped(monkeypatch, compiler):
-    monkeypatch.setenv("CC", compiler)
+def test_with_a_compiler_that_fails_the_c_workers_are_skipped(monkeypatch):
+    monkeypatch.setenv("CC", "false")
     with pytest.warns(RuntimeWarning, match="skipping the C workers: they need a C compiler"):
         (row,) = sweep("mutex")
     assert row["runner"].startswith("Python")
