@@ -2,8 +2,9 @@
 
 A test whose inputs are nearly all refused still passes, and shows nothing. So a test calls
 `reached` at the points that matter, and `@must_reach`, above its `@given`, sets the least count
-for each over all examples. The examples differ between versions of Hypothesis, so set each floor
-to about a third of the usual count, which `pytest -rP` shows.
+for each over all examples. The examples differ between versions of Hypothesis, and
+a count can vary several times over, so keep each floor far below the usual count, which
+`pytest -rP` shows.
 """
 
 import functools

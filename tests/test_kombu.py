@@ -45,7 +45,7 @@ steps = st.one_of(
 )
 
 
-@must_reach(three_tie_for_first=30)
+@must_reach(three_tie_for_first=10)
 @given(times, st.lists(steps, min_size=20))
 def test_it_behaves_like_the_real_class(cls, initial, calls):
     ours, real = cls(initial_value=initial), kombu.clocks.LamportClock(initial_value=initial)

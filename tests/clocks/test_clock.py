@@ -32,7 +32,11 @@ def test_worked_examples(lib, events, times):
 
 
 @must_reach(knows_three_nodes=50)
-@given(st.lists(st.tuples(st.integers(0, 3), st.none() | st.integers(0, 100)), max_size=60))
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 3), st.none() | st.integers(0, 100)), min_size=15, max_size=60
+    )
+)
 def test_the_clock_condition(lib, steps):
     """If a happened before b then a < b, and a time is the length of its longest causal chain."""
     clocks = [lib.LamportClock(node) for node in range(4)]

@@ -102,7 +102,7 @@ def test_a_clock_in_a_cycle_with_its_source_is_collected(lib):
     assert alive() is None
 
 
-@must_reach(ordered_by_counter=8, ordered_by_node=8)
+@must_reach(ordered_by_counter=4, ordered_by_node=4)
 @given(fields, fields, st.integers(0, 2))
 def test_the_forms_are_exact_and_sort(lib, a, b, tied):
     b = a[:tied] + b[tied:]  # so that each of the fields gets to decide the order

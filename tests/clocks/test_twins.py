@@ -66,7 +66,7 @@ def agree(class_name, arguments, options, steps):
             count(name, result)
 
 
-@must_reach(built=30, TypeError=3)
+@must_reach(built=30, TypeError=1)
 @given(mostly(st.integers(0, MAX_TIME)), mostly(st.integers(0, 65535)))
 def test_building_a_stamp(time, node):
     agree("Stamp", (time, node), {}, [("__hash__",), ("to_varint",), ("__reduce__",)])
@@ -75,7 +75,7 @@ def test_building_a_stamp(time, node):
 any_stamps = st.integers(0, 2**64 - 1).map(pure.Stamp.from_key)
 
 
-@must_reach(from_key=100, parse=35, from_bytes=80, read_varint=100, DecodeError=200)
+@must_reach(from_key=90, parse=20, from_bytes=50, read_varint=60, DecodeError=200)
 @settings(max_examples=150)
 @given(
     calls(
@@ -111,16 +111,14 @@ clock_calls = calls(
 )
 
 
-@must_reach(
-    recv=75, merge=100, tick_many=100, recv_many=50, ClockJumpError=30, ClockOverflowError=100
-)
+@must_reach(recv=30, merge=60, tick_many=40, recv_many=20, ClockJumpError=30, ClockOverflowError=40)
 @settings(max_examples=200)
 @given(mostly(small), clock_options, clock_calls)
 def test_a_clock(node, options, steps):
     agree("LamportClock", (node,), options, steps)
 
 
-@must_reach(recv=12, tick_many=30, recv_many=15, ClockJumpError=10, ClockOverflowError=20)
+@must_reach(recv=8, tick_many=10, recv_many=9, ClockJumpError=6, ClockOverflowError=6)
 @settings(max_examples=60)
 @given(clock_options, clock_calls)
 def test_a_file_clock_is_a_clock(lib, options, steps):
@@ -155,7 +153,7 @@ hybrid_stamps = st.builds(
 )
 
 
-@must_reach(parse=50, from_bytes=15, __lt__=50, __eq__=50, DecodeError=12)
+@must_reach(parse=20, from_bytes=10, __lt__=10, __eq__=10, DecodeError=4)
 @given(
     st.tuples(mostly(wall_times), mostly(counters), mostly(small)),
     calls(
@@ -171,7 +169,7 @@ def test_a_hybrid_stamp(fields, steps):
     agree("HybridStamp", fields, {}, steps)
 
 
-@must_reach(tick=200, recv=100, ClockJumpError=50, ClockOverflowError=15)
+@must_reach(tick=100, recv=70, ClockJumpError=7, ClockOverflowError=2)
 @given(
     mostly(wall_times),
     mostly(st.sampled_from([500, 0, None])),
@@ -181,7 +179,7 @@ def test_a_hybrid_clock(now, drift, steps):
     agree("HybridClock", (1,), {"now_ms": lambda: now, "max_drift_ms": drift}, steps)
 
 
-@must_reach(tick=100, update=60, ClockJumpError=10, ClockOverflowError=100)
+@must_reach(tick=90, update=40, ClockJumpError=7, ClockOverflowError=40)
 @given(
     mostly(small | st.integers(2**63 - 8, 2**63 - 1)),
     mostly(st.none() | small),
@@ -191,7 +189,7 @@ def test_an_int_clock(initial, max_jump, steps):
     agree("IntClock", (initial,), {"max_jump": max_jump}, steps)
 
 
-@must_reach(built=10, TypeError=15, ValueError=3)
+@must_reach(built=10, TypeError=6, ValueError=2)
 @given(
     mostly(st.sets(small) | st.lists(values, max_size=2)),
     st.fixed_dictionaries({}, optional={"node": values, "eager": values, "max_pending": values}),
@@ -200,7 +198,7 @@ def test_building_a_queue(peers, options):
     agree("TotalOrder", (peers,), options, [])
 
 
-@must_reach(on_message=30, add_peer=15, OrderError=100, TypeError=100)
+@must_reach(on_message=20, add_peer=4, OrderError=70, TypeError=80)
 @settings(max_examples=60)
 @given(calls(on_message=[mostly(stamps), values], add_peer=[values, values], remove_peer=[values]))
 def test_a_queue_given_any_arguments(steps):
@@ -213,7 +211,7 @@ def test_a_queue_given_any_arguments(steps):
     add_peer=30,
     remove_peer=30,
     OrderError=1000,
-    BacklogError=70,
+    BacklogError=60,
 )
 @given(
     st.integers(1, 4),

@@ -14,7 +14,9 @@ counts = st.dictionaries(st.sampled_from(["a", "é", "", "007", 0, 7]), st.integ
 
 
 @must_reach(before=600, concurrent=1500)
-@given(st.lists(st.tuples(st.integers(0, 3), st.none() | st.integers(0, 100)), max_size=30))
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.none() | st.integers(0, 100)), min_size=8, max_size=30)
+)
 def test_stamps_show_exactly_what_happened_before(steps):
     clocks = [VectorClock(node) for node in ("a", "b", 0, 1)]
     stamps, pasts, last = [], [], {}

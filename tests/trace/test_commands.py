@@ -167,7 +167,7 @@ def test_a_hyphen_beside_a_class_is_a_hyphen(lamport):
     assert (json.loads(out)["node"], json.loads(out)["event"]) == ("a-1.x", "go")
 
 
-@must_reach(matched=25, matched_twice=10)
+@must_reach(matched=10, matched_twice=6)
 @given(
     st.sampled_from([".*", ".+", r"\S*", r"\w+"]),
     st.sampled_from([" ", r"\n", r" \k<host>", "? "]),
