@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, import_or_skip
 
 from lamport_core import contention
 from lamport_core.cli import main
@@ -22,7 +22,7 @@ PAGE = (ROOT / "docs" / "contention.md").read_text("utf-8")
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder_with_the_extra(monkeypatch, tmp_path):
     for package in EXTRA:
-        pytest.importorskip(package)
+        import_or_skip(package)
     monkeypatch.chdir(tmp_path)
 
 
