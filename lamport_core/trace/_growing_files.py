@@ -74,8 +74,9 @@ class GrowingFile:
         self._skipped = 0  # bytes of it that are still to be passed over
 
     def go_on_from(self, original: "GrowingFile") -> None:
-        """This file is a copy of one that has since been truncated."""
-        self.cutter, self.head, self._tail = original.cutter, original.head, original._tail
+        """This file is a copy of one that has since been truncated. The original may have grown
+        in between, so more may have been read from it than the copy has."""
+        self.cutter, self.head = original.cutter, original.head
         self.offset = self._skipped = original.offset
 
     def has_unread(self) -> bool:

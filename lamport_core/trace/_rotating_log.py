@@ -7,6 +7,7 @@ how its text starts. One that starts like none before it was missed, and is read
 import io
 import os
 import time
+from collections import deque
 from contextlib import suppress
 
 from ..errors import TraceError
@@ -28,7 +29,10 @@ class RotatingLog:
         self._unwrapper = logs.new_unwrapper()
         self._files: list[GrowingFile] = []  # oldest first
         self._truncated: list[GrowingFile] = []  # whose copies are still to be found
-        self._known_heads: set[bytes] = set()  # of generations that are read, or not to be read
+        self._known: set[int] = set()  # the hashed heads of generations that are not to be read
+        self._closed_heads: deque[bytes] = deque(
+            maxlen=100
+        )  # a copy of one of these may be shorter
         self._heads: dict[
             tuple[int, int, int, int], bytes
         ] = {}  # by a file's identity, size and time
@@ -37,7 +41,7 @@ class RotatingLog:
             for path in paths:
                 self._files.append(self._follow(logs.open(path), path))
             self._written_ns = os.stat(self._path).st_mtime_ns
-            self._known_heads.update(head for _, _, head in self._generations())
+            self._known.update(hash(head) for _, _, head in self._generations())
         except BaseException:
             self.close()
             raise
@@ -82,7 +86,8 @@ class RotatingLog:
                 other.offset or other.has_unread() for other in newer
             )
             if is_left or it.is_compressed:
-                self._known_heads.add(it.head)
+                self._closed_heads.append(it.head)
+                self._known.add(hash(it.head))
                 self._files.pop(index).close()
                 blocks = list(it.cutter.finish())
                 blocks += [] if self._files else self._logs.finish(self._unwrapper)
@@ -132,11 +137,14 @@ class RotatingLog:
             open_heads = [read_head(it.file, it.name) for it in self._files if not it.is_compressed]
             if not self._restart_truncated():
                 break
-        self._known_heads.update(it.head for it in self._files if it.is_compressed)
         for path, status, head in generations:
             is_open = any(it.identity == identity(status) for it in self._files)
             is_copy_of_open = any(other.startswith(head) for other in open_heads)
-            if head and head not in self._known_heads and not is_open and not is_copy_of_open:
+            if not head or hash(head) in self._known or is_open or is_copy_of_open:
+                continue
+            if any(other.startswith(head) for other in self._closed_heads):
+                self._known.add(hash(head))
+            else:
                 self._open_missed(path, status, head)
         if self._look_again_at == _NEVER:  # this was the second look
             lost = f"{self._path} was truncated and has no copy, so its last lines may be missing"
@@ -153,9 +161,9 @@ class RotatingLog:
                 missed.close()
                 return
             for original in self._truncated:
-                if original.head and head.startswith(original.head):
+                if original.head and original.head[: len(head)] == head[: len(original.head)]:
                     missed.go_on_from(original)
                     self._truncated.remove(original)
                     break
-            self._known_heads.add(head)
+            self._known.add(hash(head))
             self._files.insert(len(self._files) - 1, missed)

@@ -76,7 +76,8 @@ def generations_beside(path: str) -> list[str]:
         folder, name = os.path.split(live)
         stem = os.path.splitext(name)[0]
         for other in sorted(it for it in os.listdir(folder) if it.startswith(stem)):
-            of_log, age = _generation(other)
+            # logrotate's name for a file that the writer created in the middle of a rotation
+            of_log, age = _generation(other.removesuffix(".backup"))
             if of_log == name and age != _LIVE:
                 found.setdefault(age, os.path.join(folder, other))
     return [found[age] for age in sorted(found)]

@@ -148,6 +148,19 @@ def test_rotation_loses_and_repeats_nothing(start, how):
     assert interrupt(process) == ("", "")
 
 
+@pytest.mark.parametrize("count", [1, 500])
+def test_a_line_between_the_copy_and_the_truncation_doubles_nothing(start, count):
+    append("app.log", lines("a", *range(count)))
+    process = start("merge", "--follow", "--delay=0", "app.log")
+    assert read(process, count) == lines("a", *range(count))
+    shutil.copy("app.log", "app.log.1")
+    append("app.log", lines("a", count))
+    assert read(process, 1) == lines("a", count)
+    Path("app.log").write_text(lines("a", count + 1))
+    assert read(process, 1) == lines("a", count + 1)
+    assert interrupt(process) == ("", "")
+
+
 @pytest.mark.parametrize("link", [os.symlink, os.link], ids=["symbolic", "hard"])
 def test_a_name_that_links_to_the_current_generation(start, link):
     append("app.log.1", lines("stale", 1))
