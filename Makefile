@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := pyproject.toml setup.py $(wildcard src/*/*)
+SOURCES := pyproject.toml setup.py $(wildcard src/*/* lamport_core/include/*)
 LOGS ?= examples/atlasmart.jsonl
 
 C_FLAGS := -std=c11 -O2 -g -Wall -Wextra -Werror -Isrc/core
@@ -27,6 +27,7 @@ bench: $(VENV)/.built $(VENV)/.extra-bench
 	@$(BIN)/python benchmarks/table.py .benchmarks/.running $(COMPARE:%=.benchmarks/%.json)
 	@mv .benchmarks/.running .benchmarks/$(SAVE).json
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/c_api.py
 	$(BIN)/python benchmarks/commands.py
 
 # FREE_THREADED=python3.14t adds that interpreter's threads.
@@ -45,6 +46,7 @@ bench-groups: $(VENV)/.built $(VENV)/.extra-bench
 bench-check: $(VENV)/.built $(VENV)/.extra-bench
 	$(BIN)/pytest benchmarks -q --benchmark-disable
 	$(BIN)/python benchmarks/scale.py --events 10000
+	$(BIN)/python benchmarks/c_api.py --events 10000 --turns 1
 	$(BIN)/python benchmarks/commands.py --events 10000 --turns 1
 	$(BIN)/python benchmarks/groups.py --repeats 1 --scale 0.01
 
@@ -52,7 +54,8 @@ lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint src/bindings/*.pyx src/bindings/*.pxi
-	$(BIN)/clang-format --dry-run -Werror src/core/*.h
+	$(BIN)/clang-format --dry-run -Werror src/*/*.h lamport_core/include/*.h
+	$(BIN)/python .ci/check-bindings
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict
 	$(BIN)/stubtest lamport_core._native

@@ -40,7 +40,10 @@ else:
     native = Extension(
         "lamport_core._native",
         ["src/bindings/_native.pyx"],
-        include_dirs=["src/core"],
-        depends=sorted(path.as_posix() for path in Path("src").glob("*/*.h")),
+        include_dirs=["src/core", "src/bindings", "lamport_core/include"],
+        depends=sorted(
+            path.as_posix()
+            for path in [*Path("src").glob("*/*.h"), Path("lamport_core/include/lamport.h")]
+        ),
     )
     setup(ext_modules=cythonize([native], build_dir="build"), cmdclass={"build_ext": BuildNative})

@@ -161,6 +161,10 @@ ROWS: dict[str, Row] = {
     },
     **{f"vector compare, {nodes:,} nodes": on_compare(nodes) for nodes in (3, 64, 1000)},
     **{f"vector recv, {nodes:,} nodes": on_vector_recv(nodes) for nodes in (3, 64, 1000)},
+    "Stamp(time, node)": twins(lambda lib: calls("it(123456, 7)", lambda: lib.Stamp)),
+    "HybridStamp(wall_ms, counter, node)": twins(
+        lambda lib: calls("it(1_800_000_000_000, 3, 7)", lambda: lib.HybridStamp)
+    ),
     "stamp < stamp": on_stamp("it < arg", lambda lib: lib.Stamp(123456, 8)),
     "str(stamp)": on_stamp("str(it)"),
     "Stamp.parse": on_stamp("it.parse(arg)", lambda _: "123456@7"),

@@ -1,5 +1,7 @@
 """Lamport clocks, sortable stamps and total-order delivery."""
 
+import os as _os
+
 from ._backend import (
     BACKEND,
     FileClock,
@@ -10,6 +12,7 @@ from ._backend import (
     Stamp,
     TotalOrder,
 )
+from ._backend import c_api as _c_api  # noqa: F401, compiled extensions call it by this name
 from ._clocks.sharded import ShardedClock
 from ._clocks.vector import Causality, VectorClock, VectorStamp
 from ._common.checks import MAX_NODE, MAX_TIME
@@ -51,4 +54,10 @@ __all__ = [
     "TraceError",
     "VectorClock",
     "VectorStamp",
+    "get_include",
 ]
+
+
+def get_include() -> str:
+    """The folder of lamport.h, for compiling an extension that uses the C API."""
+    return _os.path.join(_os.path.dirname(__file__), "include")

@@ -27,6 +27,7 @@ __all__ = [
     "Stamp",
     "TotalOrder",
     "VectorLog",
+    "c_api",
     "unwrap_cri",
     "unwrap_docker",
 ]
@@ -76,11 +77,13 @@ if TYPE_CHECKING or BACKEND == "native":
         Stamp,
         TotalOrder,
         VectorLog,
+        c_api,
         unwrap_cri,
         unwrap_docker,
     )
 else:
     from .pure import FileClock, HybridClock, HybridStamp, IntClock, LamportClock, Stamp, TotalOrder
+    from .pure.c_api import c_api
     from .pure.kombu_counter import KombuCounter
     from .pure.log_graph import LogGraph, LogLookup, LogPlaces, LogReach
     from .pure.log_merge import LogMerger

@@ -3,19 +3,14 @@
 # cython: boundscheck=False, wraparound=False, freethreading_compatible=True
 """The native backend. Import its classes from lamport_core."""
 
-cimport cython
-from cpython.object cimport PyObject, PyTypeObject
-from libc.stdint cimport uint8_t, uint16_t, uint64_t
-
-from lamport_core import _pickling
-from lamport_core._common import batches, checks, error_messages, hybrid, signatures
-
+include "internals.pxi"
 include "arguments.pxi"
 include "stamp.pxi"
 include "counter.pxi"
 include "batch.pxi"
 include "fork.pxi"
 include "clock.pxi"
+include "c_api.pxi"
 include "file_clock.pxi"
 include "hybrid_stamp.pxi"
 include "hybrid_clock.pxi"

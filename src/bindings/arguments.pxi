@@ -1,27 +1,15 @@
 # Arguments to C values. Only plain, valid ones are converted here; the rest go to checks.
+#
+# Uses: internals
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport uint64_t, uint8_t
 from libc.string cimport memcpy
 
-cdef extern from *:
-    """
-    #define LC_MAX_COUNT ((uint64_t)INT64_MAX)
+from lamport_core._common import checks
 
-    /* The value of an exact int from 0 to LC_MAX_COUNT; anything else gives more than that. */
-    static inline uint64_t lc_plain_int(PyObject *value) {
-        int overflow;
-        if (!PyLong_CheckExact(value)) return UINT64_MAX;
-    #if PY_VERSION_HEX >= 0x030C0000
-        if (PyUnstable_Long_IsCompact((PyLongObject *)value))
-            return (uint64_t)PyUnstable_Long_CompactValue((PyLongObject *)value);
-    #else
-        if (Py_SIZE(value) == 1) return ((PyLongObject *)value)->ob_digit[0];
-    #endif
-        return (uint64_t)PyLong_AsLongLongAndOverflow(value, &overflow);
-    }
-    """
-    const uint64_t LC_MAX_COUNT
-    uint64_t lc_plain_int(object value)
+cdef extern from "stamp.h" nogil:
+    const uint64_t LC_MAX_NODE, LC_MAX_TIME
 
 
 cdef inline uint64_t as_integer(value, name, uint64_t highest) except? 0xffffffffffffffff:

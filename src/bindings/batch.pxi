@@ -1,9 +1,15 @@
 # From the argument of recv_many to a planned batch, which the clock then commits.
+#
+# Uses: arguments, counter, internals, stamp
 
+cimport cython
 from cpython cimport array
-from cpython.buffer cimport PyBUF_RECORDS_RO, PyObject_CheckBuffer
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_CheckBuffer
+from cpython.buffer cimport PyObject_GetBuffer
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
+
+from lamport_core._common import batches
 
 cdef extern from "batch.h":
     ctypedef struct lc_batch:
@@ -66,7 +72,7 @@ cdef object plan_column(Py_buffer *view, layout, lc_atomic *counter, lc_batch *b
     if column.size == 8 and column.stride == 8 and not column.swapped:
         if lc_batch_plan(batch, column.first, counter):
             return receipts
-    # The result is the work space, where no other thread can change a time once it is checked.
+    # The times are copied into the result first, so that no thread can change one after its check.
     if not lc_widen(column, batch.out, batch.count):
         for i in range(batch.count):
             if batch.out[i] > LC_MAX_TIME:

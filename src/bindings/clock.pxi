@@ -1,3 +1,13 @@
+# Uses: arguments, batch, counter, fork, internals, stamp
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_XDECREF
+from libc.stdint cimport uint64_t
+
+from lamport_core._common import checks, error_messages, signatures
+
+
 @cython.final
 cdef class LamportClock:
     """LamportClock(node, *, initial=0, max_jump=1099511627776)\n--\n
@@ -85,7 +95,7 @@ cdef class LamportClock:
         raise error_messages.clock_copy("LamportClock")
 
 
-(<PyTypeObject *>LamportClock).tp_name = "lamport_core.LamportClock"
+lc_set_public_name(LamportClock, "lamport_core.LamportClock")
 
 
 cdef inline uint64_t limit_for(uint64_t events) noexcept:

@@ -1,6 +1,11 @@
-# The Lamport rule of clock.h, with its refusals as exceptions. Every clock is built on it.
+# The Lamport rule of clock.h, with exceptions for what it refuses. Every clock is built on it.
 
-cdef extern from "clock.h":
+cimport cython
+from libc.stdint cimport uint64_t
+
+from lamport_core._common import error_messages
+
+cdef extern from "clock.h" nogil:
     const uint64_t LC_ANY_JUMP
     ctypedef struct lc_atomic:
         pass

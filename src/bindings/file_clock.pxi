@@ -1,20 +1,16 @@
-# The rule of clock.h on a word in a mapped file, up to a limit that is covered on disk. Whatever
-# the limit refuses is tried again under the file's lock: see _common/clock_file/file.py.
+# The rule of clock.h on a word in a mapped file, up to a limit that is already stored on disk. A
+# call that would pass the limit is tried again under the file's lock: see _common/clock_file.
+#
+# Uses: arguments, batch, counter, internals, stamp
 
-from cpython.buffer cimport PyBUF_WRITABLE
-from libc.stdint cimport uintptr_t
+cimport cython
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t, uintptr_t
 
+from lamport_core import _pickling
+from lamport_core._common import checks, error_messages, signatures
 from lamport_core._common.clock_file.file import open_file
-
-cdef extern from *:
-    """
-    #ifdef Py_GIL_DISABLED
-    #define LC_HAS_GIL 0
-    #else
-    #define LC_HAS_GIL 1
-    #endif
-    """
-    const bint LC_HAS_GIL
 
 cdef enum:  # the words of the live block, as in clock_file/layout.py
     COUNTER = 0
@@ -130,7 +126,7 @@ cdef class FileClock:
         return _pickling.reduce_file_clock(self.path, self.own_node, self.max_jump)
 
 
-(<PyTypeObject *>FileClock).tp_name = "lamport_core.FileClock"
+lc_set_public_name(FileClock, "lamport_core.FileClock")
 
 
 cdef inline lc_atomic *live_words(FileClock clock) noexcept:
@@ -158,7 +154,8 @@ def _advance_locked(file, uint64_t remote, uint64_t events, uint64_t highest, ui
     cdef lc_atomic *counter = &words[COUNTER]
     cdef lc_step step
     cdef uint64_t limit, time
-    # First take the time back from the pure clocks. It only rises, so one check of the jump holds.
+    # First catch up with the time that pure clocks have reached under the lock. Time only rises,
+    # so the jump needs to be checked only once.
     time = advance(counter, lc_load(&words[LOCKED_TIME]), 0, LC_ANY_JUMP, LC_MAX_TIME)
     if highest > time and highest - time > max_jump:
         raise error_messages.jump(highest, time, max_jump)

@@ -1,8 +1,14 @@
 # A clock that a fork has copied warns once.
+#
+# Uses: counter
 
 import os
 
+cimport cython
 from cpython.exc cimport PyErr_WarnEx
+from libc.stdint cimport uint64_t
+
+from lamport_core._common import error_messages
 
 # How many forks lie between the first process and this one. It changes only in a new child,
 # which has one thread.
@@ -19,7 +25,7 @@ if hasattr(os, "register_at_fork"):
 
 
 cdef int warn_of_fork(lc_atomic *born_at_depth) except -1:
-    # The swap picks one thread to warn. A warning that raises is given again next time.
+    # Only the thread that wins the swap warns. A warning that raises is given again next time.
     cdef uint64_t depth = lc_load(born_at_depth)
     while depth != fork_depth:
         if lc_compare_swap(born_at_depth, &depth, fork_depth):

@@ -1,6 +1,14 @@
 # The Lamport rule, with the wall clock as one more remote time.
+#
+# Uses: arguments, counter, fork, hybrid_stamp, internals
 
+cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_XDECREF
 from cpython.time cimport time_ns
+from libc.stdint cimport uint64_t
+
+from lamport_core._common import error_messages, hybrid, signatures
 
 cdef uint64_t max_word = hybrid.MAX_WORD
 
@@ -49,7 +57,7 @@ cdef class HybridClock:
         raise error_messages.clock_copy("HybridClock")
 
 
-(<PyTypeObject *>HybridClock).tp_name = "lamport_core.HybridClock"
+lc_set_public_name(HybridClock, "lamport_core.HybridClock")
 
 
 cdef inline object stamp_hybrid_event(HybridClock clock, uint64_t remote):

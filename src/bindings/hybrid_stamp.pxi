@@ -1,5 +1,12 @@
-cdef extern from "Python.h":
-    PyObject *try_new_object "_PyObject_New"(PyTypeObject *cls)
+# Uses: arguments, internals, stamp
+
+cimport cython
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.pyport cimport PY_SSIZE_T_MAX
+from libc.stdint cimport uint64_t, uint8_t
+
+from lamport_core import _pickling
+from lamport_core._common import hybrid
 
 
 @cython.final
@@ -77,14 +84,14 @@ cdef class HybridStamp:
         return _pickling.public_class("HybridStamp"), tuple(self)
 
 
-(<PyTypeObject *>HybridStamp).tp_name = "lamport_core.HybridStamp"
+lc_set_public_name(HybridStamp, "lamport_core.HybridStamp")
 lc_set_owner(getattr(HybridStamp, "parse"), HybridStamp)
 lc_set_owner(getattr(HybridStamp, "from_bytes"), HybridStamp)
 hybrid.stamp_types.append(HybridStamp)
 
 
 cdef inline PyObject *blank_hybrid_stamp() except NULL:
-    return try_new_object(<PyTypeObject *>HybridStamp)
+    return lc_new_object(<PyTypeObject *>HybridStamp)
 
 
 cdef inline object finish_hybrid_stamp(PyObject *stamp, uint64_t word, uint64_t node):

@@ -1,3 +1,11 @@
+# Uses: arguments, counter, internals, stamp
+
+from libc.stdint cimport int64_t, uint64_t
+
+from lamport_core import _pickling
+from lamport_core._common import checks
+
+
 cdef class IntClock:
     """IntClock(initial=0, *, max_jump=None)\n--\n
     A thread-safe Lamport clock on plain integers, up to 2**63 - 1, with no node.
@@ -50,4 +58,4 @@ cdef class IntClock:
         )
 
 
-(<PyTypeObject *>IntClock).tp_name = "lamport_core.IntClock"
+lc_set_public_name(IntClock, "lamport_core.IntClock")

@@ -1,10 +1,7 @@
-cdef extern from *:
-    """
-    static PyObject *lc_method_for(PyObject *cls, PyObject *method) {
-        return PyDescr_NewMethod((PyTypeObject *)cls, ((PyMethodDescrObject *)method)->d_method);
-    }
-    """
-    object lc_method_for(object cls, object method)
+# Uses: arguments, counter, internals, stamp
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
 
 
 cdef class KombuCounter:
@@ -15,7 +12,6 @@ cdef class KombuCounter:
 
     @classmethod
     def _adopt_methods(cls):
-        # CPython's quickest call needs a method that belongs to the object's exact class.
         cls.forward = lc_method_for(cls, KombuCounter.__dict__["forward"])
         cls.adjust = lc_method_for(cls, KombuCounter.__dict__["adjust"])
 

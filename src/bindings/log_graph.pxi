@@ -1,4 +1,6 @@
 # The questions and indexes over a sorted table.
+#
+# Uses: log_scan, log_table
 
 cimport cython
 from cpython cimport array

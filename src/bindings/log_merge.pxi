@@ -1,4 +1,6 @@
 # A merger belongs to one generator, which only one thread can run at a time.
+#
+# Uses: log_scan
 
 cimport cython
 from libc.stdint cimport UINT64_MAX, uint32_t, uint64_t

@@ -1,8 +1,12 @@
 # One thread fills a table and sorts it, with the GIL released for the long steps. Only then do
 # others get it, and they only read.
+#
+# Uses: log_scan
 
+cimport cython
 from libc.stdint cimport UINT64_MAX, uint32_t, uint64_t
 from libc.stdlib cimport free
+from libc.string cimport memset
 
 cdef extern from "log_check.h" nogil:
     ctypedef struct lc_table:

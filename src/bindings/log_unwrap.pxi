@@ -1,3 +1,5 @@
+# Uses: log_scan
+
 from libc.stdlib cimport free, malloc
 
 cdef extern from "log_unwrap.h" nogil:

@@ -1,12 +1,18 @@
 # The C queue is touched only inside a critical section, and no Python code may run there: it
 # could let another thread in, or call the queue itself. So arguments are converted before, errors
 # are built after, and the garbage collector, which runs finalizers, is held off in between.
+#
+# Uses: arguments, internals, stamp
 
 from types import GenericAlias
 
+cimport cython
 from cpython.exc cimport PyErr_Clear
-from cpython.object cimport inquiry, traverseproc, visitproc
-from cpython.ref cimport Py_INCREF
+from cpython.object cimport PyObject, PyTypeObject, inquiry, traverseproc, visitproc
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.stdint cimport uint16_t, uint64_t
+
+from lamport_core._common import checks, error_messages, signatures
 
 cdef extern from *:
     """
@@ -23,22 +29,6 @@ cdef extern from *:
     #define lc_hold_collector() 0
     #define lc_resume_collector(was_on) ((void)(was_on))
     #endif
-
-    /* An empty list with room, and an append that uses the room without a call. */
-    static inline PyObject *lc_new_list(Py_ssize_t room) {
-        PyObject *list = PyList_New(room);
-        if (list) Py_SET_SIZE(list, 0);
-        return list;
-    }
-
-    static inline int lc_list_append(PyObject *list, PyObject *item) {
-        Py_ssize_t size = PyList_GET_SIZE(list);
-        if (LC_UNLIKELY(size == ((PyListObject *)list)->allocated))
-            return PyList_Append(list, item);
-        Py_SET_SIZE(list, size + 1);
-        PyList_SET_ITEM(list, size, Py_NewRef(item));
-        return 0;
-    }
     """
     ctypedef enum lc_role:
         LC_PEER, LC_SELF
@@ -65,8 +55,6 @@ cdef extern from *:
     void lc_order_clear(lc_order *order, lc_visitor release)
     bint lc_hold_collector()
     void lc_resume_collector(bint was_on)
-    PyObject *lc_new_list(Py_ssize_t room)
-    int lc_list_append(PyObject *items, PyObject *item)
 
 cdef extern from "Python.h":
     # These report failure by their result alone, so that Cython builds no traceback.
@@ -74,6 +62,7 @@ cdef extern from "Python.h":
     Py_ssize_t list_size "PyList_GET_SIZE"(PyObject *items)
     void set_item "PyTuple_SET_ITEM"(PyObject *pair, Py_ssize_t at, void *item)
     PyObject *get_item "PyTuple_GET_ITEM"(PyObject *pair, Py_ssize_t at)
+    PyTypeObject *type_of "Py_TYPE"(void *item)
     bint PyType_IS_GC(PyTypeObject *cls)
     void PyObject_GC_UnTrack(void *item)
 
@@ -214,10 +203,10 @@ cdef int refuse_message(
     raise MemoryError
 
 
-# A message leaves the queue only once all the memory for its delivery is in hand.
+# A message leaves the queue only once all the memory for its delivery is allocated.
 
 cdef inline PyObject *new_pair() noexcept:
-    cdef PyObject *stamp = try_new_stamp(<PyTypeObject *>Stamp)
+    cdef PyObject *stamp = lc_stamp_alloc(<PyTypeObject *>Stamp)
     if stamp == NULL:
         return NULL
     cdef PyObject *pair = try_new_tuple(2)
@@ -233,7 +222,7 @@ cdef inline void take_into(lc_order *order, PyObject *pair) noexcept:
     (<Stamp>get_item(pair, 0)).packed = message.key
     set_item(pair, 1, message.data)
     # Such a pair cannot be in a cycle. The collector would find that out too, at a cost.
-    if not PyType_IS_GC((<PyObject *>message.data).ob_type):
+    if not PyType_IS_GC(type_of(message.data)):
         PyObject_GC_UnTrack(pair)
 
 
@@ -258,7 +247,7 @@ cdef inline PyObject *drain(lc_order *order) noexcept:
     return messages
 
 
-# Cython's support for the collector does not follow C pointers, so these replace it.
+# The garbage collector must see the pending messages.
 
 cdef int release_payload(void *data, void *_context) noexcept:
     Py_XDECREF(<PyObject *>data)
@@ -284,6 +273,5 @@ cdef int clear_queue(PyObject *queue) noexcept:
     return 0
 
 
-(<PyTypeObject *>TotalOrder).tp_name = "lamport_core.TotalOrder"
-(<PyTypeObject *>TotalOrder).tp_traverse = <traverseproc>traverse_queue
-(<PyTypeObject *>TotalOrder).tp_clear = <inquiry>clear_queue
+lc_set_public_name(TotalOrder, "lamport_core.TotalOrder")
+lc_set_collector_slots(TotalOrder, <traverseproc>traverse_queue, <inquiry>clear_queue)

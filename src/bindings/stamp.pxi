@@ -1,10 +1,16 @@
-from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, destructor
-from cpython.pyport cimport PY_SSIZE_T_MAX
-from cpython.ref cimport Py_XDECREF
-from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_New
+# Uses: arguments, internals
 
-cdef extern from "stamp.h":
-    const uint64_t LC_MAX_NODE, LC_MAX_TIME
+cimport cython
+from cpython.object cimport PyObject, PyTypeObject, Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT
+from cpython.pyport cimport PY_SSIZE_T_MAX
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_New
+from libc.stdint cimport uint16_t, uint64_t, uint8_t
+from libc.string cimport memcpy
+
+from lamport_core import _pickling
+from lamport_core._common import checks, error_messages
+
+cdef extern from "stamp.h" nogil:
     enum:
         LC_TEXT_SIZE, LC_BYTES_SIZE, LC_VARINT_SIZE
     uint64_t lc_key(uint64_t time, uint64_t node)
@@ -17,51 +23,7 @@ cdef extern from "stamp.h":
     size_t lc_write_varint(uint64_t key, uint8_t *out)
     size_t lc_read_varint(const uint8_t *data, size_t size, uint64_t *key)
 
-cdef extern from *:
-    """
-    /* Allocating the stamp is most of a tick, so dead stamps wait here for reuse. Cython's own
-     * freelist is reached only through the constructor, with its arguments and checks. The GIL
-     * guards the list; without a GIL there is none, and the allocator is per thread anyway. */
-    #ifdef Py_GIL_DISABLED
-    #define LC_SPARE_STAMPS 0
-    #else
-    #define LC_SPARE_STAMPS 256
-    #endif
-
-    static PyObject *lc_spare_stamps[LC_SPARE_STAMPS + 1];
-    static int lc_spare_count;
-
-    static inline PyObject *lc_stamp_alloc(PyTypeObject *type) {
-        if (LC_SPARE_STAMPS && lc_spare_count) {
-            PyObject *stamp = lc_spare_stamps[--lc_spare_count];
-    #if defined(Py_REF_DEBUG) || PY_VERSION_HEX >= 0x030D0000
-            PyObject_Init(stamp, type); /* debug builds and reference tracers count objects */
-    #else
-            Py_SET_REFCNT(stamp, 1);
-    #endif
-            return stamp;
-        }
-        return PyObject_New(PyObject, type);
-    }
-
-    static void lc_stamp_dealloc(PyObject *stamp) {
-        if (lc_spare_count < LC_SPARE_STAMPS) lc_spare_stamps[lc_spare_count++] = stamp;
-        else PyObject_Free(stamp);
-    }
-
-    /* A static method can be pickled, for a process pool, only if it knows its class. */
-    static void lc_set_owner(PyObject *method, PyObject *cls) {
-        Py_XSETREF(((PyCFunctionObject *)method)->m_self, Py_NewRef(cls));
-    }
-
-    #if CYTHON_USE_TYPE_SPECS
-    #error "stamps hold no reference to their type, so it must be static"
-    #endif
-    """
-    PyObject *try_new_stamp "lc_stamp_alloc"(PyTypeObject *cls)
-    object steal "(PyObject *)"(PyObject *item)
-    void lc_stamp_dealloc(PyObject *stamp)
-    void lc_set_owner(object method, object cls)
+cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object text)
 
 
@@ -158,7 +120,7 @@ cdef class Stamp:
         return compare(self.packed, as_key(other), op)
 
     def __hash__(self):
-        # Tables index by the low bits, where the key alone has only the node.
+        # A dict looks at a hash's low bits first, and those of the key hold only the node.
         return <Py_hash_t>((self.packed ^ lc_time(self.packed)) & PY_SSIZE_T_MAX)
 
     def __iter__(self):
@@ -179,19 +141,20 @@ cdef class Stamp:
         return _pickling.public_class("Stamp"), (lc_time(self.packed), lc_node(self.packed))
 
 
-(<PyTypeObject *>Stamp).tp_name = "lamport_core.Stamp"
-(<PyTypeObject *>Stamp).tp_dealloc = <destructor>lc_stamp_dealloc
+lc_set_public_name(Stamp, "lamport_core.Stamp")
+lc_reuse_stamps(Stamp)
 for _reader in "from_key", "parse", "from_bytes", "read_varint":
     lc_set_owner(getattr(Stamp, _reader), Stamp)
 del _reader
 checks.stamp_types.append(Stamp)
 
 
-# A stamp is built through a raw pointer. Cython would raise and lower its count, and on 3.12 and
-# 3.13 those differ in width, which stalls the processor for a third of a tick.
+# A stamp is built through a raw pointer. Otherwise Cython would raise and lower its reference
+# count. On 3.12 and 3.13 those two writes differ in width, which stalls the processor for a third
+# of a tick.
 
 cdef inline PyObject *blank_stamp() except NULL:
-    return try_new_stamp(<PyTypeObject *>Stamp)
+    return lc_stamp_alloc(<PyTypeObject *>Stamp)
 
 
 cdef inline object finish_stamp(PyObject *stamp, uint64_t key):

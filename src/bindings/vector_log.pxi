@@ -1,4 +1,6 @@
 # One thread fills a vector log, links it and turns it into a table.
+#
+# Uses: log_scan, log_table
 
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t

@@ -1,0 +1,19 @@
+from cpython.object cimport PyObject, PyTypeObject, inquiry, traverseproc
+from libc.stdint cimport uint64_t
+
+cdef extern from "cpython.h":
+    const bint LC_HAS_GIL
+    const uint64_t LC_MAX_COUNT
+    uint64_t lc_plain_int(object value)
+    # These four report failure by their result alone, so that Cython builds no traceback.
+    PyObject *lc_new_object(PyTypeObject *cls)
+    PyObject *lc_stamp_alloc(PyTypeObject *cls)
+    PyObject *lc_new_list(Py_ssize_t room)
+    int lc_list_append(PyObject *items, PyObject *item)
+    void lc_reuse_stamps(object cls)
+    void lc_set_owner(object method, object cls)
+    object lc_method_for(object cls, object method)
+    void lc_set_public_name(object cls, const char *name)
+    void lc_set_collector_slots(object cls, traverseproc traverse, inquiry clear)
+    # A cast: the result takes over the caller's reference, and NULL raises the pending exception.
+    object steal "(PyObject *)"(PyObject *item)
