@@ -1,7 +1,10 @@
 """Writes a command's result as UTF-8, whatever the locale. A file appears whole or not at all."""
 
+import errno
 import os
 import shutil
+import stat
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -65,16 +68,26 @@ def describe(error: OSError) -> str:
 def _is_stdout(path: str) -> bool:
     """As /dev/stdout is. Replacing that file would lose what the shell meant to append to."""
     try:
-        return os.path.samestat(os.stat(path), os.fstat(1))
+        status = os.stat(path)
+        # On Windows NUL, the console and all pipes have inode 0, and so look like one file.
+        return status.st_ino != 0 and os.path.samestat(status, os.fstat(1))
     except OSError:
         return False
 
 
 def _write(target: str | int, mode: str, blocks: Iterable[bytes]) -> None:
-    with open(target, mode, closefd=target != 1) as file:
-        for block in blocks:
-            file.write(block)
-            file.flush()  # the next one may be long in coming
+    is_windows_pipe = False
+    try:
+        with open(target, mode, closefd=target != 1) as file:
+            if sys.platform == "win32":
+                is_windows_pipe = stat.S_ISFIFO(os.fstat(file.fileno()).st_mode)
+            for block in blocks:
+                file.write(block)
+                file.flush()  # the next one may be long in coming
+    except OSError as error:
+        if is_windows_pipe and error.errno == errno.EINVAL:  # how it says that the reader has left
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from error
+        raise
 
 
 def _replace(path: str, blocks: Iterable[bytes]) -> None:

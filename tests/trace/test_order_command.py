@@ -65,6 +65,11 @@ def test_standard_input_to_standard_output(lamport):
     assert lamport("order", "-", stdin=LOG.encode()) == ORDERED
 
 
+def test_output_to_the_null_device_is_dropped(lamport, tmp_path):
+    assert lamport("order", "-", "-o", os.devnull, stdin=LOG.encode()) == ""
+    assert os.listdir(tmp_path) == []
+
+
 def test_the_installed_script_names_its_backend(env, backend):
     script = Path(sysconfig.get_path("scripts"), "lamport")
     output = subprocess.check_output([script, "--version"], env=env, text=True)
@@ -221,7 +226,6 @@ def test_a_failed_write_leaves_no_file(tmp_path):
     assert os.listdir(tmp_path) == ["log"]
 
 
-@unix
 def test_a_reader_may_stop_early(tmp_path):
     (tmp_path / "log").write_text('{"node": 1}\n' * 50_000)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
