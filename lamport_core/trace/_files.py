@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from ..errors import TraceError
+from ._opening import open_file
 
 STDIN = "-"
 CHUNK_BYTES = 2**19
@@ -49,7 +50,7 @@ def compression(start: bytes) -> str | None:
 
 
 def open_once(path: str, seen: Seen) -> io.FileIO:
-    file = io.FileIO(0 if path == STDIN else path, closefd=path != STDIN)
+    file = io.FileIO(0, closefd=False) if path == STDIN else open_file(path)
     status, source = os.fstat(file.fileno()), source_name(path)
     if status.st_ino and identity(status) in seen:
         file.close()
@@ -70,7 +71,7 @@ class _ReopenedFile(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with io.FileIO(self._path) as file:
+        with open_file(self._path) as file:
             if identity(os.fstat(file.fileno())) != self._identity:
                 raise TraceError(f"{self._path}: the file was replaced while it was being read")
             file.seek(self._offset)

@@ -14,6 +14,7 @@ from ..errors import TraceError
 from ._files import identity
 from ._growing_files import Arrival, GrowingFile, Truncated, read_head
 from ._input import Input
+from ._opening import open_file
 from ._rotation import generations_beside
 
 # After a rotation, a writer goes on in the old file until it is told to open the new one.
@@ -107,7 +108,7 @@ class RotatingLog:
             for path in generations_beside(self._path):
                 with (
                     suppress(OSError, TraceError),
-                    io.FileIO(path) as file,
+                    open_file(path) as file,
                 ):  # moved, or half written
                     status = os.fstat(file.fileno())
                     key = *identity(status), status.st_size, status.st_mtime_ns
@@ -126,7 +127,7 @@ class RotatingLog:
 
     def _open_new_files(self) -> None:
         with suppress(FileNotFoundError):
-            live = self._follow(io.FileIO(self._path), self._path)
+            live = self._follow(open_file(self._path), self._path)
             if any(it.identity == live.identity for it in self._files):
                 live.close()
             else:
@@ -154,7 +155,7 @@ class RotatingLog:
 
     def _open_missed(self, path: str, status: os.stat_result, head: bytes) -> None:
         with suppress(FileNotFoundError):
-            missed = self._follow(io.FileIO(path), self._path)
+            missed = self._follow(open_file(path), self._path)
             if missed.identity != identity(
                 status
             ):  # it has moved, and the second look will find it

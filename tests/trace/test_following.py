@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import logging.handlers
 import os
 import shutil
 import signal
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -18,14 +19,23 @@ from helpers import needs_unix
 
 from lamport_core import trace
 
-pytestmark = needs_unix
-
 # A shell leaves Ctrl-C ignored in what it starts in the background.
 COMMAND = """
 import signal, sys, lamport_core.cli
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(lamport_core.cli.main())
 """
+if sys.platform == "win32":
+    # Ctrl-C would go to every process of the console. So the command raises the signal itself,
+    # when the file named "interrupt" appears.
+    COMMAND = f"""
+import os, signal, threading, time
+def watch():
+    while not os.path.exists("interrupt"):
+        time.sleep(0.01)
+    signal.raise_signal(signal.SIGINT)
+threading.Thread(target=watch, daemon=True).start()
+{COMMAND}"""
 
 
 def lines(node, *times):
@@ -43,7 +53,10 @@ def read(process, count):
 
 def interrupt(process):
     """Returns the rest of the output, and the errors."""
-    process.send_signal(signal.SIGINT)
+    if sys.platform == "win32":
+        Path("interrupt").touch()
+    else:
+        process.send_signal(signal.SIGINT)
     assert process.wait() == 130
     return process.stdout.read(), process.stderr.read()
 
@@ -126,6 +139,7 @@ def rotate(how):
         os.remove("app.log.1")
 
 
+@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs SIGSTOP")
 @pytest.mark.parametrize(
     "how", ["rename", "rename, compress", "copy", "copy, compress", "copy, hole"]
 )
@@ -161,6 +175,10 @@ def test_a_line_between_the_copy_and_the_truncation_doubles_nothing(start, count
     assert interrupt(process) == ("", "")
 
 
+@pytest.mark.skipif(
+    sys.platform == "win32",
+    reason="Windows cannot replace an open file, and its symbolic links need a privilege",
+)
 @pytest.mark.parametrize("link", [os.symlink, os.link], ids=["symbolic", "hard"])
 def test_a_name_that_links_to_the_current_generation(start, link):
     append("app.log.1", lines("stale", 1))
@@ -192,6 +210,8 @@ def test_what_may_have_gone_wrong_is_said_at_once(start):
     os.truncate("a", 0)
     assert "a was truncated and has no copy" in process.stderr.readline()
     process.stdout.close()
+    if sys.platform == "win32":  # there, only a write finds that the reader has left
+        append("a", lines("a", 1))
     assert process.wait() == 0
 
 
@@ -209,6 +229,17 @@ def test_ctrl_c_in_a_backlog_leaves_no_gaps(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         found.extend(trace.merge_files(*paths, follow=True, progress=interrupt_later))
     assert found == lines("a", *range(len(found))).splitlines() != []
+
+
+def test_following_does_not_keep_a_writer_from_rotating(start):
+    """On Windows, a file that is opened in the usual way cannot be renamed."""
+    with closing(logging.handlers.RotatingFileHandler("app.log", backupCount=5)) as handler:
+        process = start("merge", "--follow", "--delay=0", "app.log")
+        for number in range(4):
+            handler.emit(logging.makeLogRecord({"msg": lines("a", number).strip()}))
+            assert read(process, 1) == lines("a", number)
+            handler.doRollover()
+    assert interrupt(process) == ("", "")
 
 
 def test_a_writer_may_stay_in_the_old_file_for_a_while(start):
@@ -237,13 +268,16 @@ def test_the_output_cannot_be_followed(lamport):
         "cannot be one of the inputs"
         in lamport("merge", "--follow", "a", "-o", "a", a=lines("a", 1))[2]
     )
-    assert "No such file" in lamport("merge", "--follow", "typo", "-o", "a")[2]
+    with pytest.raises(FileNotFoundError) as missing:  # each system has its own words for it
+        os.stat("typo")
+    assert f"typo: {missing.value.strerror}" in lamport("merge", "--follow", "typo", "-o", "a")[2]
     with open("a", "a") as output:
         command = [sys.executable, "-m", "lamport_core", "merge", "--follow", "a"]
         assert subprocess.run(command, stdout=output, timeout=60).returncode == 1
     assert Path("a").read_text() == lines("a", 1)
 
 
+@needs_unix
 @pytest.mark.parametrize("command", ["order", "merge"])
 def test_ctrl_c_while_reading_leaves_no_file(start, command):
     process = start(command, "-", "-o", "out")

@@ -486,7 +486,7 @@ def test_more_files_than_a_process_may_open(env, tmp_path):
 @pytest.mark.parametrize("change", ["cut", "grown"])
 def test_a_file_that_changes_while_it_is_read(tmp_path, change):
     text = lines(*(event(time, text="x" * 2000) for time in range(5000)))
-    (path := tmp_path / "log").write_text(text)
+    (path := tmp_path / "log").write_bytes(text.encode())
     changes = [change]
 
     def meddle(count):
