@@ -10,7 +10,7 @@ C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 SEEDS := $(sort $(wildcard tests/c/seeds/*))
 
-.PHONY: run test bench bench-logs bench-groups contention contention-figures bench-check lint test-c fuzz test-aarch64 check-msvc test-wheel check-test-wheels clean
+.PHONY: run test bench bench-logs bench-groups contention contention-figures bench-check lint test-c fuzz test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
@@ -82,6 +82,12 @@ test-aarch64:
 	aarch64-linux-gnu-gcc $(C_TEST) -static -o build/aarch64 && qemu-aarch64 build/aarch64
 	aarch64-linux-gnu-gcc $(C_FLAGS) tests/c/run_seeds.c -static -o build/aarch64-seeds
 	qemu-aarch64 build/aarch64-seeds 4000 $(SEEDS)
+
+test-aarch64-python:
+	PYTHON=$(PYTHON) .ci/test-aarch64-python $(ARGS)
+
+test-windows:
+	PYTHON=$(PYTHON) .ci/test-windows $(ARGS)
 
 # -femit-all-decls compiles the inline functions too, though nothing calls them.
 check-msvc:
