@@ -86,7 +86,9 @@ cdef class FileClock:
     def tick_many(self, n):
         """Count `n` local events in one atomic step, and return the range of their times."""
         cdef uint64_t events = as_integer(n, "n", LC_MAX_COUNT)
-        return times_up_to(advance_file(self, 0, events), events)
+        cdef uint64_t last = advance_file(self, 0, events)
+        # With no event, the counter may not yet have caught up with the file.
+        return times_up_to(last if events else self.time, events)
 
     def recv_many(self, times):
         """Receive all of `times` in one atomic step, as LamportClock.recv_many does."""

@@ -133,11 +133,8 @@ def test_a_file_clock_is_a_clock(lib, options, steps):
         model = lib.LamportClock(1, **options)
         with lib.FileClock(path, 1, **options) as clock:
             for name, *given_ in steps:
-                before, expected = model.time, outcome(getattr(model, name), *given_)
-                if expected[0] == "range":  # by value, since empty ranges may start anywhere
-                    assert clock.tick_many(*given_) == range(before + 1, model.time + 1)
-                else:
-                    assert outcome(getattr(clock, name), *given_) == expected
+                expected = outcome(getattr(model, name), *given_)
+                assert outcome(getattr(clock, name), *given_) == expected
                 assert clock.time == model.time
                 count(name, expected)
         del clock
