@@ -107,19 +107,56 @@ def test_the_mutex_keeps_out_a_child_and_the_first_release_after_a_close(python,
 
 
 @needs_fork
-def test_an_idle_child_does_not_keep_a_killed_parents_lock(spawn):
-    code = """if True:
-        import os, signal, sys
+@pytest.mark.parametrize(
+    ("before", "inside"),
+    [("os.fork()", "1"), ("ctypes.PyDLL(None).fork()", "1"), ("1", "os.fork()")],
+    ids=["hooks", "no hooks", "while it is locked"],
+)
+def test_an_idle_child_does_not_keep_a_killed_parents_lock(spawn, before, inside):
+    code = f"""if True:
+        import ctypes, os, signal, sys
         from lamport_core._common.clock_file.file import open_file
         file = open_file("clock", 7, 0)
-        if not os.fork():
-            sys.stdin.read()
-            os._exit(0)
-        file.locked(os.kill, os.getpid(), signal.SIGKILL)
+
+        def idle_if_child(pid):
+            if not pid:
+                sys.stdin.read()
+                os._exit(0)
+
+        idle_if_child({before})
+        file.locked(lambda: idle_if_child({inside}) or os.kill(os.getpid(), signal.SIGKILL))
     """
     assert spawn("-c", code).wait() == -9
     other = spawn("-c", "import lamport_core; print(lamport_core.FileClock('clock', 7).tick())")
     assert (other.wait(60), other.stdout.read()) == (0, "1@7\n")
+
+
+@needs_fork
+def test_a_thread_that_an_earlier_fork_hook_starts_may_tick(python):
+    code = """if True:
+        import os, threading, time
+        issued, threads = [], []
+        def count():
+            issued.extend(clock.recv(clock.time + 2**27 * (n == 0)).time for n in range(30))
+        def restart():
+            threads.append(threading.Thread(target=count))
+            threads[0].start()
+            time.sleep(0.001)
+        os.register_at_fork(after_in_child=restart)
+        import lamport_core
+        clock, (read, write) = lamport_core.FileClock("clock", 7), os.pipe()
+        for _ in range(15):
+            if not os.fork():
+                threads[0].join()
+                os.write(write, " ".join(map(str, issued[-30:])).encode() + b" ")
+                os._exit(0)
+            count()
+            os.wait()
+        os.close(write)
+        with open(read) as children:
+            print(len({*issued, *map(int, children.read().split())}))
+    """
+    assert python("-c", code) == "900\n"
 
 
 def test_kill_9_at_any_moment(lib, spawn, tmp_path):

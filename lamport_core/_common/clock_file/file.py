@@ -45,7 +45,6 @@ class ClockFile:
             self, process_lock.run_when_free, partial(_close, self._closers)
         ).atexit = False
         self._lock = FileLock(fd, path)
-        self._closers.append(self._lock.close)
 
     def locked(self, job: Callable[..., _Result], *arguments: Any) -> _Result:
         """Run `job` while every other thread and process is kept out."""
@@ -54,14 +53,12 @@ class ClockFile:
 
     def _with_file_lock(self, job: Callable[..., _Result], arguments: tuple[Any, ...]) -> _Result:
         try:
-            self._lock.acquire()
-            return job(*arguments)
+            result: _Result = self._lock.run(job, arguments)
         except OSError as error:
             if error.errno and error.filename is None:
                 error.filename = self.path
             raise
-        finally:
-            self._lock.release()
+        return result
 
     def time(self) -> int:
         words = self.words
