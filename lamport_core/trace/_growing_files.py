@@ -73,11 +73,14 @@ class GrowingFile:
         self._decompressed: Generator[bytes] | None = None
         self._skipped = 0  # bytes of it that are still to be passed over
 
-    def go_on_from(self, original: "GrowingFile") -> None:
-        """This file is a copy of one that has since been truncated. The original may have grown
-        in between, so more may have been read from it than the copy has."""
-        self.cutter, self.head = original.cutter, original.head
-        self.offset = self._skipped = original.offset
+    def go_on_from(self, offset: int) -> None:
+        """The start of this file was read under another name. If this is a copy, the original may
+        have grown after it was made, so more may have been read than it has."""
+        self.head = read_head(self.file, self.name)
+        self.offset = self._skipped = offset if self.is_compressed else min(offset, self._size)
+        if not self.is_compressed:
+            start = self.file.seek(max(self.offset - _TAIL_BYTES, 0))
+            self._tail = self.file.read(self.offset - start)
 
     def has_unread(self) -> bool:
         return self.is_compressed or os.fstat(self.file.fileno()).st_size > self.offset

@@ -9,18 +9,30 @@ import os
 import time
 from collections import deque
 from contextlib import suppress
+from typing import NamedTuple
 
 from ..errors import TraceError
 from ._files import identity
 from ._growing_files import Arrival, GrowingFile, Truncated, read_head
 from ._input import Input
 from ._opening import open_file
-from ._rotation import generations_beside
+from ._rotation import generations_beside, is_named_compressed
 
 # After a rotation, a writer goes on in the old file until it is told to open the new one.
 OLD_FILE_PATIENCE_S, MOST_OLD_FILES = 10, 8
 SECOND_LOOK_S = 1  # after a rotation, since names may have been moving during the first
 _NEVER = float("inf")
+
+
+class _Closed(NamedTuple):
+    """A generation that is read so far. A slow writer may still add to it."""
+
+    head: bytes
+    offset: int
+
+
+def _start_alike(a: bytes, b: bytes) -> bool:
+    return bool(a and b) and a[: len(b)] == b[: len(a)]
 
 
 class RotatingLog:
@@ -31,18 +43,17 @@ class RotatingLog:
         self._files: list[GrowingFile] = []  # oldest first
         self._truncated: list[GrowingFile] = []  # whose copies are still to be found
         self._known: set[int] = set()  # the hashed heads of generations that are not to be read
-        self._closed_heads: deque[bytes] = deque(
-            maxlen=100
-        )  # a copy of one of these may be shorter
-        self._heads: dict[
-            tuple[int, int, int, int], bytes
-        ] = {}  # by a file's identity, size and time
+        self._closed: deque[_Closed] = deque(maxlen=100)  # the latest of those
+        self._heads: dict[tuple[int, int, int, int], bytes] = {}  # by identity, size and time
         self._look_again_at = _NEVER
         try:
             for path in paths:
                 self._files.append(self._follow(logs.open(path), path))
             self._written_ns = os.stat(self._path).st_mtime_ns
-            self._known.update(hash(head) for _, _, head in self._generations())
+            for path, status, head in self._generations():
+                self._known.add(hash(head))
+                if not is_named_compressed(path):
+                    self._closed.append(_Closed(head, status.st_size))
         except BaseException:
             self.close()
             raise
@@ -79,25 +90,29 @@ class RotatingLog:
                 self._look_again_at = time.monotonic() + SECOND_LOOK_S
                 self._open_new_files()
                 return Arrival([], time.monotonic())
-            newer, is_silent = (
-                self._files[index + 1 :],
-                time.monotonic() - it.active_at > OLD_FILE_PATIENCE_S,
-            )
-            is_left = (is_silent or len(newer) > MOST_OLD_FILES) and any(
-                other.offset or other.has_unread() for other in newer
-            )
-            if is_left or it.is_compressed:
-                self._closed_heads.append(it.head)
-                self._known.add(hash(it.head))
-                self._files.pop(index).close()
+            newer = self._files[index + 1 :]
+            is_silent = time.monotonic() - it.active_at > OLD_FILE_PATIENCE_S
+            is_left = is_silent and any(other.offset or other.has_unread() for other in newer)
+            if is_left or it.is_compressed or len(newer) > MOST_OLD_FILES:
                 blocks = list(it.cutter.finish())
-                blocks += [] if self._files else self._logs.finish(self._unwrapper)
+                # The last old file stays open, in case its writer is only slow.
+                if it.is_compressed or len(newer) > 1 or not os.fstat(it.file.fileno()).st_nlink:
+                    self._close_file(it)
+                    blocks += [] if self._files else self._logs.finish(self._unwrapper)
+                elif not blocks:
+                    continue
                 return Arrival(blocks, time.monotonic())
         return None
 
     def close(self) -> None:
         for it in self._files:
             it.close()
+
+    def _close_file(self, file: GrowingFile) -> None:
+        self._closed.append(_Closed(file.head, file.offset))
+        self._known.add(hash(file.head))
+        self._files.remove(file)
+        file.close()
 
     def _follow(self, file: io.FileIO, path: str) -> GrowingFile:
         return GrowingFile(file, path, self._logs.new_cutter(path, self._unwrapper))
@@ -106,10 +121,8 @@ class RotatingLog:
         found, heads = [], {}
         with suppress(PermissionError):  # a folder that cannot be listed
             for path in generations_beside(self._path):
-                with (
-                    suppress(OSError, TraceError),
-                    open_file(path) as file,
-                ):  # moved, or half written
+                # It may have been moved, or be half written.
+                with suppress(OSError, TraceError), open_file(path) as file:
                     status = os.fstat(file.fileno())
                     key = *identity(status), status.st_size, status.st_mtime_ns
                     heads[key] = self._heads.get(key) or read_head(file, path)
@@ -118,12 +131,14 @@ class RotatingLog:
         return found
 
     def _restart_truncated(self) -> bool:
-        count = len(self._truncated)
-        for index, it in enumerate(self._files):
-            if it.is_truncated():
+        truncated = [it for it in self._files if it.is_truncated()]
+        for it in truncated:
+            if it is self._files[-1]:
                 self._truncated.append(it)
-                self._files[index] = self._follow(it.file, it.name)
-        return len(self._truncated) > count
+                self._files[-1] = self._follow(it.file, it.name)
+            else:  # an old copy that a newer one has overwritten
+                self._close_file(it)
+        return bool(truncated)
 
     def _open_new_files(self) -> None:
         with suppress(FileNotFoundError):
@@ -141,30 +156,32 @@ class RotatingLog:
         for path, status, head in generations:
             is_open = any(it.identity == identity(status) for it in self._files)
             is_copy_of_open = any(other.startswith(head) for other in open_heads)
-            if not head or hash(head) in self._known or is_open or is_copy_of_open:
-                continue
-            if any(other.startswith(head) for other in self._closed_heads):
-                self._known.add(hash(head))
-            else:
-                self._open_missed(path, status, head)
+            if head and not is_open and not is_copy_of_open:
+                self._open_if_unread(path, status, head)
         if self._look_again_at == _NEVER:  # this was the second look
             lost = f"{self._path} was truncated and has no copy, so its last lines may be missing"
             if any(it.head for it in self._truncated) and lost not in self._notes:
                 self._notes.append(lost)
             self._truncated.clear()
 
-    def _open_missed(self, path: str, status: os.stat_result, head: bytes) -> None:
+    def _open_if_unread(self, path: str, status: os.stat_result, head: bytes) -> None:
+        is_known = hash(head) in self._known
+        original = next((it for it in self._truncated if _start_alike(it.head, head)), None)
+        offsets = [it.offset for it in self._closed if _start_alike(it.head, head)]
+        if original and not is_known:
+            offsets.append(original.offset)
+        has_grown = offsets and not is_named_compressed(path) and status.st_size > max(offsets)
+        if is_known and not has_grown:
+            return
         with suppress(FileNotFoundError):
             missed = self._follow(open_file(path), self._path)
-            if missed.identity != identity(
-                status
-            ):  # it has moved, and the second look will find it
-                missed.close()
+            if missed.identity != identity(status):
+                missed.close()  # it has moved, and the second look will find it
                 return
-            for original in self._truncated:
-                if original.head and original.head[: len(head)] == head[: len(original.head)]:
-                    missed.go_on_from(original)
-                    self._truncated.remove(original)
-                    break
+            if offsets:
+                missed.go_on_from(max(offsets))
+            if original and not is_known:
+                missed.cutter = original.cutter  # which may hold the start of a line
+                self._truncated.remove(original)
             self._known.add(hash(head))
             self._files.insert(len(self._files) - 1, missed)

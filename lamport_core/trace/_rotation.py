@@ -22,6 +22,10 @@ _MAYBE_NUMBERED = re.compile(
 )
 
 
+def is_named_compressed(path: str) -> bool:
+    return _COMPRESSED.search(path) is not None
+
+
 def _uncompressed(path: str) -> str:
     return _COMPRESSED.sub("", os.path.normpath(path))
 

@@ -179,6 +179,37 @@ def test_a_line_between_the_copy_and_the_truncation_doubles_nothing(start, count
     sys.platform == "win32",
     reason="Windows cannot replace an open file, and its symbolic links need a privilege",
 )
+@pytest.mark.parametrize("count", [2, 500])
+def test_a_generation_that_grows_after_it_was_closed(start, count):
+    files = {"app.log.2": range(count), "app.log.1": [count], "app.log": [count + 1]}
+    for name, times in files.items():
+        append(name, lines("a", *times))
+        os.utime(name, (0, 0))
+    process = start("merge", "--follow", "--delay=0.1", *files)
+    assert read(process, count + 2) == lines("a", *range(count + 2))
+    append("app.log.1", lines("slow", count + 2))
+    assert read(process, 1) == lines("slow", count + 2)
+    append("app.log.2", lines("slower", count + 3))
+    rotate("rename")
+    assert read(process, 1) == lines("slower", count + 3)
+    assert interrupt(process) == ("", "")
+
+
+def test_a_copy_that_is_overwritten_in_place(start):
+    append("app.log", lines("a", 0))
+    process, last = start("merge", "--follow", "--delay=0.1", "app.log"), 0
+    assert read(process, 1) == lines("a", 0)
+    for count in 0, 20, 3:
+        process.send_signal(signal.SIGSTOP)
+        append("app.log", lines("a", *range(last + 1, last + count + 1)))
+        shutil.copy("app.log", "app.log.1")
+        Path("app.log").write_text(lines("a", last + count + 1))
+        process.send_signal(signal.SIGCONT)
+        assert read(process, count + 1) == lines("a", *range(last + 1, last + count + 2))
+        last += count + 1
+    assert interrupt(process) == ("", "")
+
+
 @pytest.mark.parametrize("link", [os.symlink, os.link], ids=["symbolic", "hard"])
 def test_a_name_that_links_to_the_current_generation(start, link):
     append("app.log.1", lines("stale", 1))
