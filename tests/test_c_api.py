@@ -30,7 +30,6 @@ only_native = pytest.mark.parametrize("backend", ["native"], indirect=True)
 
 @pytest.fixture(scope="session")
 def users(tmp_path_factory):
-    pytest.importorskip("Cython"), pytest.importorskip("setuptools")
     folder = tmp_path_factory.mktemp("users")
     for source in (ROOT / "examples" / "c_api").glob("*_user.*"):
         (folder / source.name).write_bytes(source.read_bytes())

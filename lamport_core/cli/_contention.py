@@ -2,7 +2,12 @@
 
 import argparse
 import os
+import signal
+import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ._output import STDOUT, write_lines
 from ._terminal import Progress, say
@@ -59,6 +64,21 @@ def _say_lines(message: object, *_: object) -> None:
         say(line)
 
 
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """The workers are in a session of their own, so only the sweep's clean-up ends them."""
+    endings = [getattr(signal, it) for it in ("SIGTERM", "SIGHUP") if hasattr(signal, it)]
+    is_main = threading.current_thread() is threading.main_thread()
+    endings = [it for it in endings if is_main and signal.getsignal(it) == signal.SIG_DFL]
+    for ending in endings:
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for ending in endings:
+            signal.signal(ending, signal.SIG_DFL)
+
+
 def run(arguments: argparse.Namespace, progress: Progress) -> int:
     from .. import contention
 
@@ -67,7 +87,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> int:
     given = {name: getattr(arguments, name) for name in _SWEEP_OPTIONS}
     given = {name: value for name, value in given.items() if value is not None}
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _exiting_on_signals():
             warnings.filterwarnings("always", "skipping", RuntimeWarning)
             warnings.showwarning = _say_lines  # type: ignore[assignment]
             rows = contention.sweep(**given, progress=True)

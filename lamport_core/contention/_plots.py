@@ -55,6 +55,7 @@ def write_plots(folder: Path, setup: dict[str, Any], rows: list[Row]) -> None:
         ("work", "work_ns", "events_per_s"),
         ("receives", "receives_percent", "events_per_s"),
     ]:
+        (folder / f"{name}.png").unlink(missing_ok=True)  # an earlier sweep's would mislead
         if x == "workers" or len(swept[x]) > 1:
             fixed = {key: value for key, value in held.items() if key != x}
             shown = [row for row in rows if fixed.items() <= row.items()]

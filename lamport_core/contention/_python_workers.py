@@ -27,6 +27,7 @@ MAX_STAMPS, MAX_SAMPLES = 2**17, 20_000  # that one worker keeps from a phase
 PHASES = [("check", 0.2), ("rate", 1.0), ("latency", 0.25), ("check", 0.05)]
 # With a GIL, a race shows only if threads switch in the middle of a call.
 CHECK_SWITCH_INTERVAL_S = 1e-5
+_KEEP = "keep({})"
 
 
 class WorkerError(Exception):
@@ -64,10 +65,14 @@ def _compile_block(run: Run, calls: Calls, form: str) -> Any:
     for i in range(count):
         if run.rounds_of_work:
             lines.append("for _ in rounds: pass")
-        if calls.merge and i % run.every == 0:
-            lines.append("skipped += merge() or 0")
         receive = (i + 1) * run.receives_percent // 100 > i * run.receives_percent // 100
-        lines.append(form.format("recv(remote)" if receive else "tick()"))
+        call = "recv(remote)" if receive else "tick()"
+        merge = "skipped += merge() or 0; " if calls.merge and i % run.every == 0 else ""
+        if form == _KEEP:  # a `recv` need not issue a stamp
+            lines.append(f"{merge}stamp = {call}")
+            lines.append("if stamp is not None: keep(stamp)" if receive else "keep(stamp)")
+        else:
+            lines.append(form.format(merge + call))
     scope: dict[str, Any] = {}
     exec("\n ".join([*lines, f"return {count}, skipped"]), scope)
     return scope["block"]
@@ -77,7 +82,7 @@ def _measure(run: Run, calls: Calls, start_together: Callable[[], int]) -> Resul
     result, events_each = Result(), calls.batch_size or 1
     rounds = [None] * (run.rounds_of_work * events_each)
     forms = {
-        "check": ("keep({})", MAX_STAMPS // events_each),
+        "check": (_KEEP, MAX_STAMPS // events_each),
         "rate": ("{}", 1),
         "latency": ("before = now(); {}; keep(now() - before)", 50 * MAX_SAMPLES),
     }
@@ -100,9 +105,10 @@ def _measure(run: Run, calls: Calls, start_together: Callable[[], int]) -> Resul
             result.samples_ns = kept[:: len(kept) // MAX_SAMPLES | 1]
         else:
             result.stamps += itertools.chain.from_iterable(kept) if calls.batch_size else kept
-    # Keys sort as their stamps do, and faster. None is from a `recv` that issues no stamp.
-    stamps = (stamp for stamp in result.stamps if stamp is not None)
-    result.stamps = [stamp.key if type(stamp) in stamp_types else stamp for stamp in stamps]
+    if any(stamp is None for stamp in result.stamps):
+        raise WorkerError("tick() returned None")
+    # Keys sort as their stamps do, and faster.
+    result.stamps = [it.key if type(it) in stamp_types else it for it in result.stamps]
     return result
 
 

@@ -160,7 +160,7 @@ cdef array.array no_rows = array.array("I")
 
 
 cdef inline array.array new_rows(size_t count):
-    return array.clone(no_rows, count, True)
+    return array.clone(no_rows, count, False)
 
 
 cdef array.array copy_rows(const uint32_t *rows, size_t count):

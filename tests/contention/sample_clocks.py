@@ -91,6 +91,11 @@ class Raises(Counting):
         return count
 
 
+class NoneLater(Counting):
+    def stamp(self, count):
+        return count if count < 50 else None
+
+
 class Dies(Counting):
     def stamp(self, count):
         return count if count < 50 else os._exit(7)

@@ -3,13 +3,15 @@
 import csv
 import inspect
 import json
+import os
 import re
 import shlex
 import subprocess
 import sys
+import time
 
 import pytest
-from helpers import ROOT, import_or_skip
+from helpers import ROOT, import_or_skip, needs_unix
 
 from lamport_core import contention
 from lamport_core.cli import main
@@ -95,3 +97,22 @@ def test_other_commands_do_not_load_the_suite():
     loaded = set(done.stdout.split())
     assert "lamport_core.cli._contention" in loaded
     assert not loaded & {"lamport_core.contention", *EXTRA}
+
+
+@needs_unix
+def test_terminating_the_command_ends_its_workers(tmp_path):
+    (tmp_path / "stuck.py").write_text("""if True:
+        import os, time
+        class Clock:
+            def tick(self):
+                os.symlink(str(os.getpid()), "pid")
+                time.sleep(100)
+    """)
+    command = [sys.executable, "-m", "lamport_core", "contention", "--strategies", "stuck:Clock"]
+    with subprocess.Popen(command) as process:
+        while not os.path.islink("pid") and process.poll() is None:
+            time.sleep(0.02)
+        process.terminate()
+    assert process.returncode == 143
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(os.readlink("pid")), 0)

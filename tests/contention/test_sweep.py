@@ -93,6 +93,7 @@ def test_gaps_and_any_ordered_stamps_pass_and_recv_is_optional():
         ("Repeats", r"threads repeated [\d,]+ of the stamps that were checked$"),
         ("GoesBack", r"threads went back in [\d,]+ of its calls$"),
         ("GoesBackWhileTimed", r"threads went back in 1 of its calls$"),
+        ("NoneLater", r"tick\(\) returned None"),
         ("Raises", r"(?s)threads failed: Traceback.*RuntimeError: worn out"),
     ],
 )
