@@ -20,7 +20,7 @@ in_cython = [Extension("cython_user", ["cython_user.pyx"], include_dirs=include)
 setup(
     ext_modules=[
         Extension("c_user", ["c_user.c"], include_dirs=include),
-        *cythonize(in_cython, include_path=sys.argv[1:] or None, quiet=True),
+        *cythonize(in_cython, include_path=[".", *sys.argv[1:]], quiet=True),
     ],
     script_args=["build_ext", "--inplace"],
 )
