@@ -96,7 +96,7 @@ def _replace(path: str, blocks: Iterable[bytes]) -> None:
         _write(draft, "xb", ())
         with suppress(FileNotFoundError):
             shutil.copymode(path, draft)  # first, so that a private file's text is never exposed
-        _write(draft, "wb", blocks)
+        _write(draft, "ab", blocks)  # not "wb": ext4 writes a truncated file out when it is closed
         os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):
