@@ -9,7 +9,7 @@ from ..._backend import Stamp
 from ...errors import DecodeError
 from ...protocols import MutexMessage, Packet
 from ...protocols._mutex import Kind
-from .._codec import pack_batch, unpack_batch
+from ...protocols._batches import pack_batch, unpack_batch
 
 MAGIC, VERSION = b"\x89LAMMESH", 1
 PREAMBLE = MAGIC + VERSION.to_bytes(2, "little")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..._backend import Stamp
 from ...errors import DecodeError
-from .._codec import pack_batch, unpack_batch
+from ...protocols._batches import pack_batch, unpack_batch
 
 MAGIC, VERSION = b"\x89LMP", 1
 MAX_OVERHEAD_BYTES = 64  # a record with one payload is at most this much larger than it

@@ -11,6 +11,8 @@ from io import BytesIO
 from .._backend import Stamp
 from ..errors import DecodeError
 
+MESSAGE_OVERHEAD_BYTES = 128  # the memory that a queued message takes beyond its payload
+
 
 def pack_batch(stamps: Sequence[Stamp], payloads: Sequence[bytes]) -> bytes:
     sizes = struct.pack(f"<{len(payloads) + 1}I", len(payloads), *map(len, payloads))
