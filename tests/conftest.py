@@ -83,7 +83,11 @@ def nats_servers(tmp_path_factory):
     """Makes real servers, to be started with `with`."""
     if not NATS_SERVER and "LAMPORT_NEEDS_NATS" not in os.environ:
         pytest.skip("nats-server is not installed")
-    return lambda count, config="": NatsServers(tmp_path_factory.mktemp("nats"), count, config)
+
+    def make(count, config="", **options):
+        return NatsServers(tmp_path_factory.mktemp("nats"), count, config, **options)
+
+    return make
 
 
 @pytest.fixture(scope="session")
