@@ -1,6 +1,6 @@
 """Total-order broadcast and distributed locks for asyncio, over sockets or NATS JetStream."""
 
-from ._base import Group
+from ._group import Group
 from ._mesh.group import MeshGroup
 from ._nats.group import NatsGroup
 

@@ -38,7 +38,7 @@ class Engine:
         self.lock_requests: set[LockRequest] = set()
         # Bytes left in the batch being filled. Below 0, the next broadcast runs all its checks.
         self.batch_space = -1
-        self.flush_scheduled = False
+        self.flush_scheduled = self.read_report_scheduled = False
         # Each of these is also set when the group fails or leaves.
         self.space = asyncio.Event()  # a sender may go on
         self.readable = asyncio.Event()
@@ -143,6 +143,16 @@ class Engine:
         log.error("node %d can deliver no more: %s", self.node, reason)
         self.read_error = reason
         self.readable.set()
+
+    def report_reads_soon(self) -> None:
+        """Tell the transport once the reader pauses, as it may not ask for deliveries again."""
+        self.read_report_scheduled = True
+        self.loop.call_soon(self._report_reads)
+
+    def _report_reads(self) -> None:
+        self.read_report_scheduled = False
+        if self.phase == "open" and self.failure is None:
+            self.transport.on_read_progress()
 
     async def wait_for_deliveries(self) -> None:
         self.transport.on_read_progress()

@@ -117,12 +117,14 @@ class Group(ABC):
         return self
 
     async def __anext__(self) -> tuple[Stamp, bytes]:
-        if self._deliveries and monotonic() < self._next_read_yield:
-            return self._deliveries.popleft()
-        if self._deliveries:
-            await asyncio.sleep(0)
-        await self._engine.wait_for_deliveries()
-        self._next_read_yield = monotonic() + YIELD_EVERY_S
+        engine = self._engine
+        if not self._deliveries or monotonic() > self._next_read_yield:
+            if self._deliveries:
+                await asyncio.sleep(0)
+            await engine.wait_for_deliveries()
+            self._next_read_yield = monotonic() + YIELD_EVERY_S
+        if not engine.read_report_scheduled and engine.phase == "open":
+            engine.report_reads_soon()
         return self._deliveries.popleft()
 
     def __repr__(self) -> str:

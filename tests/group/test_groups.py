@@ -57,7 +57,7 @@ async def test_every_member_delivers_one_sequence(make, size):
 @asynchronous
 async def test_payloads(make):
     async with joined(*make(2)) as (a, b):
-        changing, largest = bytearray(b"as it was"), bytes(a._max_payload)
+        changing, largest = bytearray(b"as it was"), bytes(a._transport.max_payload)
         for data in b"", changing, memoryview(b"view"), largest, b"after":
             await a.broadcast(data)
         changing.clear()
@@ -182,7 +182,6 @@ async def test_leaving_releases_a_lock_and_tells_its_holder(make):
     assert await still_waiting(waiting)
     await a.__aexit__(None)
     await waiting
-    done.set()
     with pytest.raises(GroupError, match="has left"):
         await holder
     await b.__aexit__(None)
@@ -206,7 +205,7 @@ async def test_file_clocks_keep_tokens_rising_over_restarts(maker, tmp_path):
         await asyncio.gather(a.__aenter__(), b.__aenter__())
         tokens += await enter(a), await enter(b)
         await a.__aexit__(None)
-        b._clock.tick_many(10**6)
+        b._engine.clock.tick_many(10**6)
         tokens.append(await enter(b))
         await b.__aexit__(None)
     assert tokens == sorted(set(tokens))

@@ -92,11 +92,11 @@ async def test_a_new_mesh_on_the_same_addresses():
 @asynchronous
 async def test_leaving_waits_for_a_slow_peer_to_take_the_last_frames():
     a, b = await asyncio.gather(*(group.__aenter__() for group in mesh(2)))
-    b._links[0]._transport.pause_reading()
+    b._transport._peers._links[0]._transport.pause_reading()
     await a.broadcast(bytes(2**24))
     leaving = asyncio.gather(a.__aexit__(None), b.__aexit__(None))
     await asyncio.sleep(1.3)
-    b._links[0]._transport.resume_reading()
+    b._transport._peers._links[0]._transport.resume_reading()
     assert await leaving == [None, None]
 
 
@@ -124,8 +124,8 @@ async def test_connections_from_non_members_are_dropped_at_once():
             wire.PREAMBLE + wire.frame(wire.Frame.ABORT, b"stop"),
         ]:
             assert await call(members[0], junk) == b""
-        newer = wire.MAGIC + b"\2\0" + wire.frame(wire.Frame.HELLO)
-        assert b"wire version 2" in await call(members[0], newer)
+        newer = wire.MAGIC + b"\3\0" + wire.frame(wire.Frame.HELLO)
+        assert b"wire version 3" in await call(members[0], newer)
         await a.broadcast(b"on")
         assert (await anext(b))[1] == b"on"
 
@@ -143,7 +143,7 @@ async def test_a_connection_that_sends_no_hello_is_dropped():
 @asynchronous
 async def test_a_member_that_sends_junk_is_named(junk):
     async with joined(*mesh(3)) as groups:
-        groups[2]._links[0].send(junk)
+        groups[2]._transport._peers._links[0].send(junk)
         with pytest.raises(GroupError, match=r"node 2 at \S+ failed"):
             await anext(groups[0])
         for group in groups[1:]:
@@ -252,11 +252,9 @@ async def test_a_member_that_never_reads_cannot_deadlock():
 async def test_a_busy_reader_and_sender_keep_the_heartbeats_going():
     async with joined(*mesh(2, timeout_s=0.4)) as (a, b):
         heartbeats = []
-        real = a._send_to_all
-        a._send_to_all = lambda data: (
-            heartbeats.append(data[4] == wire.Frame.HEARTBEAT),
-            real(data),
-        )
+        link = a._transport._peers._links[1]
+        real = link.send_heartbeat
+        link.send_heartbeat = lambda: (heartbeats.append(1), real())
         for _ in range(20):
             await a.broadcast(b"")
             time.sleep(0.02)

@@ -27,12 +27,12 @@ STORED = [
 @given(st.lists(st.tuples(stamps, st.binary())), st.none() | stamps, st.booleans())
 def test_a_packet_round_trips(messages, ack, leaving):
     packet = Packet(7, 1, [s for s, _ in messages], [d for _, d in messages], ack, leaving)
-    assert wire.unpack_packet(7, wire.pack_packet(packet, 0)[5:]) == (packet, 0)
+    assert wire.unpack_packet(7, wire.pack_packet(packet, 0, False)[5:]) == (packet, 0, False)
 
 
 def test_the_mesh_bytes_are_as_documented():
-    assert wire.pack_packet(PACKET, 1) == bytes.fromhex(
-        "21000000 03 0200000000000000 01 03 900307 02000000 02000000 00000000 ac0207 ad0207 6162"
+    assert wire.pack_packet(PACKET, 1, True) == bytes.fromhex(
+        "21000000 03 0200000000000000 01 07 900307 02000000 02000000 00000000 ac0207 ad0207 6162"
     )
     assert wire.pack_lock(*LOCK) == bytes.fromhex("0a000000 05 01 0507 0401") + b"stock"
 
@@ -48,7 +48,7 @@ def mutations(data, seed):
 @pytest.mark.parametrize(
     ("decode", "frame"),
     [
-        (lambda body: wire.unpack_packet(7, body), wire.pack_packet(PACKET, 1)),
+        (lambda body: wire.unpack_packet(7, body), wire.pack_packet(PACKET, 1, True)),
         (lambda body: wire.unpack_lock(7, body), wire.pack_lock(*LOCK)),
         (wire.unpack_hello, wire.pack_hello(7, {"7": "unix:a"}, "lamport", 5, 1250)),
     ],

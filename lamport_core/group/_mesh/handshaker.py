@@ -53,6 +53,9 @@ class Handshaker:
             heartbeat_ms,
             self._members[self._node],
         )
+        # Every hello has the time from before we heard from any peer. So a peer that cannot follow
+        # a clock names the member that brought that time, and not one that passed it on.
+        self._start_time = self._clock.time
         try:
             self._server = await address.listen(self._accept, self._tls, timeout_s)
         except OSError as error:
@@ -141,7 +144,7 @@ class Handshaker:
             self._node,
             self._members_as_json,
             self._mutex,
-            self._clock.time,
+            self._start_time,
             self._heartbeat_ms,
         )
         return PREAMBLE + wire.pack_hello(*fields)

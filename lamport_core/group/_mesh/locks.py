@@ -5,24 +5,13 @@ A mutex allows one request from each member at a time, so this member's tasks qu
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
-from ..._backend import Stamp
 from ..._clocks.accepted import Clock
 from ...protocols import LamportMutex, MutexMessage, RicartAgrawalaMutex
-from .._base import Waiters, wake
+from .._transport import LockRequest
 
 Mutex = LamportMutex | RicartAgrawalaMutex
 MUTEXES: dict[str, type[Mutex]] = {"ricart-agrawala": RicartAgrawalaMutex, "lamport": LamportMutex}
-
-
-@dataclass(eq=False)
-class LocalRequest:
-    """One task's request for a lock. `token` is set when it is granted."""
-
-    name: str
-    token: Stamp | None = None
-    waiters: Waiters = field(default_factory=set)
 
 
 class Locks:
@@ -39,16 +28,16 @@ class Locks:
             clock,
             send,
         )
-        self._locks: dict[str, tuple[Mutex, deque[LocalRequest]]] = {}
+        self._locks: dict[str, tuple[Mutex, deque[LockRequest]]] = {}
 
-    def request(self, request: LocalRequest) -> None:
+    def request(self, request: LockRequest) -> None:
         mutex, requests = self._get_or_create(request.name)
         if not requests:
             mutex.request()
         requests.append(request)
         self._send_and_grant(request.name)
 
-    def release(self, request: LocalRequest) -> None:
+    def release(self, request: LockRequest) -> None:
         mutex, requests = self._locks[request.name]
         was_first = requests[0] is request
         requests.remove(request)
@@ -69,7 +58,7 @@ class Locks:
             mutex.remove_peer(node)
             self._send_and_grant(name)
 
-    def _get_or_create(self, name: str) -> tuple[Mutex, deque[LocalRequest]]:
+    def _get_or_create(self, name: str) -> tuple[Mutex, deque[LockRequest]]:
         if name not in self._locks:
             mutex = self._mutex_class(self._clock.node, self._peers, clock=self._clock)
             self._locks[name] = mutex, deque()
@@ -81,6 +70,6 @@ class Locks:
             self._send(peer, name, message)
         if requests and requests[0].token is None and (token := mutex.token) is not None:
             requests[0].token = token
-            wake(requests[0].waiters)
+            requests[0].changed.set()
         if mutex.idle:
             del self._locks[name]

@@ -1,4 +1,4 @@
-"""Encodes and decodes the mesh's frames, version 1. docs/wire-formats.md describes them."""
+"""Encodes and decodes the mesh's frames, version 2. docs/wire-formats.md describes them."""
 
 import json
 import struct
@@ -8,10 +8,10 @@ from typing import Any, get_args
 from ..._backend import Stamp
 from ...errors import DecodeError
 from ...protocols import MutexMessage, Packet
-from ...protocols._mutex import Kind
 from ...protocols._batches import pack_batch, unpack_batch
+from ...protocols._mutex import Kind
 
-MAGIC, VERSION = b"\x89LAMMESH", 1
+MAGIC, VERSION = b"\x89LAMMESH", 2
 PREAMBLE = MAGIC + VERSION.to_bytes(2, "little")
 MAX_PAYLOAD = 2**24
 MAX_FRAME = MAX_PAYLOAD + 2**20
@@ -19,7 +19,8 @@ MAX_HELLO = 2**19
 
 HEADER = struct.Struct("<IB")
 _PACKET = struct.Struct("<QBB")
-_ACK, _LEAVING = 1, 2
+_HEARTBEAT = struct.Struct("<Q")
+_ACK, _LEAVING, _WANTS_RECEIPT = 1, 2, 4
 _LOCK_KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
@@ -32,6 +33,7 @@ class Frame(IntEnum):
     HEARTBEAT = 6
     FAREWELL = 7
     ABORT = 8
+    RECEIPT = 9
 
 
 def frame(kind: Frame, body: bytes = b"") -> bytes:
@@ -62,23 +64,44 @@ def unpack_hello(body: bytes) -> dict[str, Any]:
     return hello
 
 
-def pack_packet(packet: Packet, credits: int) -> bytes:
+def pack_packet(packet: Packet, credits: int, wants_receipt: bool) -> bytes:
     _, sequence, stamps, data, ack, leaving = packet
-    head = _PACKET.pack(sequence, credits, (ack is not None) * _ACK | leaving * _LEAVING)
+    flags = (ack is not None) * _ACK | leaving * _LEAVING | wants_receipt * _WANTS_RECEIPT
+    head = _PACKET.pack(sequence, credits, flags)
     if ack is not None:
         head += ack.to_varint()
     return frame(Frame.PACKET, head + pack_batch(stamps, data) if stamps else head)
 
 
-def unpack_packet(node: int, body: bytes) -> tuple[Packet, int]:
+def unpack_packet(node: int, body: bytes) -> tuple[Packet, int, bool]:
+    """Returns the packet, the credits spent on it, and whether its sender wants a receipt."""
     if len(body) < _PACKET.size:
         raise DecodeError("a packet is cut short")
     sequence, credits, flags = _PACKET.unpack_from(body)
     ack, offset = Stamp.read_varint(body, _PACKET.size) if flags & _ACK else (None, _PACKET.size)
     stamps, data = unpack_batch(body, offset) if offset < len(body) else ([], [])
-    if credits and not stamps:
-        raise DecodeError("a packet without messages asks for credit")
-    return Packet(node, sequence, stamps, data, ack, bool(flags & _LEAVING)), credits
+    wants_receipt = bool(flags & _WANTS_RECEIPT)
+    if (credits or wants_receipt) and not stamps:
+        raise DecodeError("a packet without messages asks for credit or a receipt")
+    return Packet(node, sequence, stamps, data, ack, bool(flags & _LEAVING)), credits, wants_receipt
+
+
+def pack_receipt(stamp: Stamp) -> bytes:
+    return frame(Frame.RECEIPT, stamp.to_varint())
+
+
+def unpack_receipt(body: bytes) -> Stamp:
+    return Stamp.read_varint(body, 0)[0]
+
+
+def pack_heartbeat(bytes_received: int) -> bytes:
+    return frame(Frame.HEARTBEAT, _HEARTBEAT.pack(bytes_received))
+
+
+def unpack_heartbeat(body: bytes) -> int:
+    if len(body) != _HEARTBEAT.size:
+        raise DecodeError(f"a heartbeat has {len(body)} bytes")
+    return int(_HEARTBEAT.unpack(body)[0])
 
 
 def pack_lock(name: str, message: MutexMessage) -> bytes:

@@ -1,0 +1,197 @@
+"""Runs the broadcast and mutex state machines over the links to the peers.
+
+A message's place in the order can be final before any peer has it, since a peer's earlier stamps
+may already rule out anything lower. Nor does a later stamp prove that the peer has it. So a packet
+that a `broadcast_and_wait` waits for asks for receipts. A receipt shares its write with the ack.
+"""
+
+import asyncio
+
+from ..._backend import Stamp
+from ..._common import checks
+from ...errors import DecodeError
+from ...protocols import Broadcast, MutexMessage, Packet
+from ...protocols._batches import MESSAGE_OVERHEAD_BYTES
+from .._engine import Engine
+from .._transport import LockRequest
+from . import wire
+from .addresses import Address, Tls
+from .locks import MUTEXES, Locks
+from .peers import Peers
+from .window import Window
+from .wire import Frame
+
+
+class MeshTransport:
+    def __init__(
+        self,
+        engine: Engine,
+        members: dict[int, Address],
+        *,
+        mutex: str,
+        tls: Tls | None,
+        join_timeout_s: float,
+        window_bytes: int,
+    ) -> None:
+        self._engine, self._join_timeout_s = engine, join_timeout_s
+        peers = members.keys() - {engine.node}
+        self._peers = Peers(engine, self, members, mutex, tls)
+        self._broadcast: Broadcast[bytes] = Broadcast(
+            engine.node, peers, clock=engine.clock, max_pending=checks.MAX_COUNT
+        )
+        self._locks = Locks(MUTEXES[mutex], peers, engine.clock, self._send_lock)
+        self._window = Window(members, window_bytes)
+        self.max_payload = wire.MAX_PAYLOAD
+        self.batch_bytes = min(2**18, self._window.bytes_per_credit)
+        self._receipt_keys = dict.fromkeys(peers, 0)  # our last message that each has confirmed
+        self._delivered_key = 0
+        self._oldest_unread: Stamp | None = None
+        self._unread_ms = 0
+
+    # Joining and leaving
+
+    async def join(self) -> None:
+        await self._peers.join(self._join_timeout_s)
+
+    async def leave(self, *, hurried: bool) -> None:
+        self._broadcast.leave()
+        self.flush()
+        if hurried:
+            await self._peers.wait_for_farewells_while_data_moves()
+            return
+        try:
+            await self._peers.wait_for_farewells()
+        except asyncio.CancelledError:  # closing now would make healthy peers fail
+            await self._peers.wait_for_farewells_while_data_moves()
+            raise
+
+    async def close(self) -> None:
+        await self._peers.close()
+
+    def on_failure(self, reason: str) -> None:
+        self._peers.announce_failure(reason)
+
+    def on_peer_removed(self, node: int) -> None:
+        del self._receipt_keys[node]
+        self._window.remove(node)
+        self._locks.remove_peer(node)
+        self._engine.space.set()
+
+    # Sending
+
+    def enqueue(self, data: bytes) -> Stamp:
+        return self._broadcast.broadcast(data)
+
+    def can_send(self) -> bool:
+        return self._window.can_send()
+
+    def flush(self) -> None:
+        try:
+            for packet in self._broadcast.outgoing():
+                self._send_packet(packet)
+        except Exception as error:  # the user's clock may be closed, or its disk full
+            self._engine.fail(f"node {self._engine.node} failed: {error}")
+        self._deliver()
+
+    def _send_packet(self, packet: Packet) -> None:
+        credits, wants_receipt = 0, False
+        if data := packet.data:
+            credits = self._window.spend(sum(map(len, data)) + MESSAGE_OVERHEAD_BYTES * len(data))
+            waits = self._engine.awaiting_order
+            wants_receipt = bool(waits) and waits[-1].stamp >= packet.stamps[0]
+        self._peers.send_to_all(wire.pack_packet(packet, credits, wants_receipt))
+        if credits:
+            self._window.add_unread(self._engine.node, packet.stamps[-1], credits)
+            self.on_read_progress()  # our own messages can be delivered before they are sent
+
+    # Locks
+
+    def request_lock(self, request: LockRequest) -> None:
+        self._locks.request(request)
+
+    def release_lock(self, request: LockRequest) -> None:
+        try:
+            self._locks.release(request)
+        except Exception as error:  # the peers must not wait for a release that never comes
+            self._engine.fail(f"node {self._engine.node} failed: {error}")
+        request.released = True
+        request.changed.set()
+
+    def _send_lock(self, node: int, name: str, message: MutexMessage) -> None:
+        self._peers.send_to(node, wire.pack_lock(name, message))
+
+    # Receiving
+
+    def on_frame(self, node: int, kind: int, body: bytes) -> None:
+        if kind == Frame.PACKET:
+            self._on_packet(*wire.unpack_packet(node, body))
+        elif kind == Frame.RECEIPT:
+            self._receipt_keys[node] = wire.unpack_receipt(body).key
+        elif kind == Frame.LOCK:
+            self._locks.receive(*wire.unpack_lock(node, body))
+        elif kind == Frame.CREDIT:
+            self._window.on_credits_returned(node, int.from_bytes(body[:1], "little"))
+            self._engine.space.set()
+        else:
+            raise DecodeError(f"it sent a frame of kind {kind}")
+
+    def _on_packet(self, packet: Packet, credits: int, wants_receipt: bool) -> None:
+        self._broadcast.receive(packet)
+        if wants_receipt:
+            self._peers.send_to(packet.node, wire.pack_receipt(packet.stamps[-1]))
+        if packet.leaving:
+            self._peers.say_farewell(packet.node)
+        elif credits:
+            self._window.add_unread(packet.node, packet.stamps[-1], credits)
+
+    def on_frames_done(self) -> None:
+        if self._engine.flush_scheduled:  # that flush will send the ack along with its data
+            self._deliver()
+        else:
+            self.flush()
+
+    def _deliver(self) -> None:
+        engine = self._engine
+        if engine.failure:
+            return
+        if messages := self._broadcast.deliverable():
+            self._delivered_key = messages[-1][0].key
+        if waits := engine.awaiting_order:
+            confirmed_key = min([self._delivered_key, *self._receipt_keys.values()])
+            while waits and waits[0].stamp.key <= confirmed_key:
+                engine.resolve_oldest_wait(waits[0].stamp)
+        if messages and engine.read_error:
+            self.on_read_progress()
+        elif messages:
+            engine.deliver(messages)
+
+    # Back-pressure
+
+    def on_read_progress(self) -> None:
+        engine = self._engine
+        unread = engine.deliveries
+        first_unread_key = unread[0][0].key if unread else self._delivered_key + 1
+        for sender, credits in self._window.credits_to_return(first_unread_key):
+            if sender == engine.node:
+                self._window.on_credits_returned(sender, credits)
+                engine.space.set()
+            else:
+                self._peers.send_to(sender, wire.frame(Frame.CREDIT, bytes([credits])))
+
+    def on_time_passed(self, elapsed_ms: int) -> None:
+        """Break a possible deadlock: our unread messages block a sender, and the application, which
+        reads nothing, may be waiting for that same sender."""
+        engine = self._engine
+        unread = engine.deliveries
+        oldest = unread[0][0] if unread and self._window.blocks_a_sender() else None
+        stuck = oldest is not None and oldest == self._oldest_unread and not engine.failure
+        self._oldest_unread = oldest
+        self._unread_ms = self._unread_ms + elapsed_ms if stuck else 0
+        if self._unread_ms >= engine.timeout_s * 1000:
+            unread.clear()
+            engine.fail_reading(
+                f"node {engine.node} dropped its deliveries from {oldest} on: it held up a sender "
+                f"and read none for timeout_s={engine.timeout_s}. Read in a task of its own, or "
+                "raise window_bytes or timeout_s."
+            )
+            self.on_read_progress()
