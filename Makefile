@@ -10,7 +10,7 @@ C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 SEEDS := $(sort $(wildcard tests/c/seeds/*))
 
-.PHONY: run test bench bench-logs bench-groups contention contention-figures bench-check lint test-c fuzz test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
+.PHONY: run test bench bench-logs bench-groups contention contention-figures bench-check lint test-c fuzz chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
@@ -76,6 +76,15 @@ fuzz:
 	    tests/c/fuzz_logs.c -o build/fuzz
 	build/fuzz -max_total_time=$(SECONDS) -max_len=2048 -timeout=10 -dict=tests/c/fuzz_logs.dict \
 	    -artifact_prefix=build/ $(ARGS) build/corpus tests/c/seeds
+
+# Faults go on for SECONDS, and SEED chooses them. SERVER is a Debian suite, such as trixie or sid,
+# whose nats-server is fetched and used in place of the installed one.
+chaos: $(VENV)/.built $(VENV)/.extra-nats $(SERVER:%=build/nats-%/nats-server)
+	PYTHONPATH=tests $(SERVER:%=LAMPORT_NATS_SERVER=build/nats-%/nats-server) \
+	    $(BIN)/python -m chaos --seconds $(SECONDS) $(SEED:%=--seed %) $(ARGS)
+
+build/nats-%/nats-server:
+	.ci/fetch-nats-server $* $(@D)
 
 test-aarch64:
 	@mkdir -p build

@@ -1,0 +1,115 @@
+"""Runs a group under faults, then without them, and checks the histories."""
+
+import argparse
+import logging
+import random
+import shutil
+import signal
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from servers import NATS_SERVER, server_version
+
+from .checker import LOST_LOCK, check, copies_differed, members_make_progress
+from .cluster import Cluster
+from .faults import ask_to_keep_locks, inject_faults
+from .settings import CALL_LIMIT_S, FREE_LOCK_LIMIT_S, LOCKS, NODES, REPLAY_NODE
+
+
+def run(cluster, seconds):
+    """Returns the count of each fault."""
+
+    def all_joined(history):
+        return all(process.succeeded("join") for process in history.processes.values())
+
+    def all_progressed(history):
+        return not any(members_make_progress(history))
+
+    for node in NODES:
+        cluster.start(node)
+    counts = Counter()
+    if cluster.expect("the members to join", all_joined, CALL_LIMIT_S):
+        counts = inject_faults(cluster, seconds)
+        cluster.record("faults_ended")
+        if cluster.expect("progress after the faults", all_progressed, CALL_LIMIT_S):
+            counts["kill_holder"] += kill_holder_for_good(cluster)
+    cluster.leave(*NODES)
+    cluster.start(REPLAY_NODE)
+    cluster.leave(REPLAY_NODE)
+    return counts
+
+
+def kill_holder_for_good(cluster):
+    """Its node does not come back to replace it, so only the lease can free its locks.
+
+    Only one member stays, so that between its tries nobody waits for the impatient lock.
+    """
+    node, _, *others = random.Random(cluster.seed).sample(NODES, len(NODES))
+    cluster.leave(*others)
+    holds = cluster.expect("a holder to kill", ask_to_keep_locks(cluster, node), CALL_LIMIT_S)
+    cluster.kill(node)
+
+    def all_taken(history):
+        killed = history.processes[cluster.names[node]].killed
+        calls = [call for p in history.processes.values() for call in p.succeeded("lock")]
+        return {call.argument for call in calls if call.entered > killed} == set(LOCKS)
+
+    cluster.expect("a dead holder's locks to be taken", all_taken, FREE_LOCK_LIMIT_S)
+    return holds
+
+
+def describe_work(history):
+    processes = history.processes.values()
+    calls = [call for process in processes for call in process.calls.values()]
+    locks = [call for call in calls if call.method == "lock"]
+    return (
+        f"{len(processes)} processes, "
+        f"{len({message for p in processes for _, message in p.deliveries})} messages, "
+        f"{sum(call.stamp is not None for call in locks)} locks held, "
+        f"{sum(LOST_LOCK in call.error for call in locks)} lost, "
+        f"{sum(call.outcome == 'timeout' for call in calls)} calls timed out"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="chaos", description=__doc__)
+    parser.add_argument("--seconds", type=float, default=300, help="how long faults go on")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--keep", action="store_true", help="keep the files of a good run too")
+    options = parser.parse_args()
+    if not NATS_SERVER:
+        parser.error("install nats-server, or name one in LAMPORT_NATS_SERVER")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    version = ".".join(map(str, server_version()))
+    print(
+        f"seed {options.seed}, {options.seconds:g} s of faults, nats-server {version}", flush=True
+    )
+    folder = Path(tempfile.mkdtemp(prefix="lamport-chaos-"))
+    logging.basicConfig(
+        filename=folder / "faults.log", level=logging.INFO, format="%(asctime)s %(message)s"
+    )
+    with Cluster(folder, options.seed) as cluster:
+        counts = run(cluster, options.seconds)
+    with cluster.history as history:
+        broken = check(history)
+        print(describe_work(history))
+        if differed := copies_differed(history):
+            print("The servers' copies of the stream differed, and members failed with that error.")
+
+    print("Faults:" if broken or differed else "Faults survived:")
+    for name, number in sorted(counts.items()):
+        print(f"{number:5}  {name.replace('_', ' ')}")
+    for rule, findings in broken.items():
+        print(f"FAILED: {rule.replace('_', ' ')} ({len(findings)})", *findings[:5], sep="\n    ")
+    if broken or options.keep:
+        print(f"The histories and logs of seed {options.seed} are in {folder}")
+    else:
+        shutil.rmtree(folder)
+    return bool(broken)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,136 @@
+"""What each process did, as files of JSON lines and as objects.
+
+Times are from time.monotonic(), which all processes of a machine share. Stamps are [time, node].
+"""
+
+import json
+import math
+import threading
+import time
+from dataclasses import dataclass, field
+
+
+class Recorder:
+    """Writes each event at once, so that a process loses none when it is killed."""
+
+    def __init__(self, file):
+        self._file = file
+
+    def __call__(self, event, **fields):
+        line = json.dumps({"at": time.monotonic(), "event": event, **fields})
+        self._file.write(f"{line}\n".encode())
+
+
+@dataclass
+class Call:
+    """A lock's call lasts to the end of its `async with`."""
+
+    method: str  # join, broadcast, broadcast_and_wait, lock or leave
+    started: float
+    argument: str = ""  # the message, or the lock's name
+    timeout_s: float | None = None
+    ended: float = math.inf
+    outcome: str | None = None  # ok, timeout, cancelled or error
+    error: str = ""
+    stamp: tuple | None = None  # the message's, or the lock's token
+    entered: float = math.inf  # the lock's block
+    exited: float = math.inf
+    kept: bool = False  # whether the holder was told to stay inside
+
+
+@dataclass
+class Process:
+    """One member from its start to its end. A node that restarts is a new process."""
+
+    name: str
+    node: int
+    after: tuple | None = None
+    calls: dict = field(default_factory=dict)
+    deliveries: list = field(default_factory=list)  # (stamp, message)
+    pauses: list = field(default_factory=list)  # [start, end]
+    killed: float = math.inf
+    error: str = ""
+
+    def calls_of(self, *methods):
+        return [call for call in self.calls.values() if call.method in methods]
+
+    def succeeded(self, method, since=-math.inf):
+        """The calls that started after that time, and ended well."""
+        return [c for c in self.calls_of(method) if c.outcome == "ok" and c.started > since]
+
+
+@dataclass
+class History:
+    server_version: tuple
+    processes: dict = field(default_factory=dict)
+    faults_ended: float = math.inf
+    stalls: list = field(default_factory=list)  # what the run waited for in vain
+
+    def add(self, name, at, event, **fields):
+        if event == "faults_ended":
+            self.faults_ended = at
+            return
+        if event == "stall":
+            self.stalls.append(fields["text"])
+            return
+        process = self.processes.setdefault(name, Process(name, int(name.split("-")[0])))
+        stamp = fields.get("stamp") and tuple(fields["stamp"])
+        call = process.calls.get(number := fields.pop("call", None))
+        match event:
+            case "start":
+                process.after = stamp
+            case "call":
+                process.calls[number] = Call(started=at, **fields)
+            case "enter":
+                call.entered, call.stamp = at, stamp
+            case "keep":
+                call.kept, call.timeout_s = True, None
+            case "exit":
+                call.exited = at
+            case "stamp":
+                call.stamp = stamp
+            case "return":
+                call.ended, call.outcome, call.error = at, fields["outcome"], fields["error"]
+            case "deliver":
+                process.deliveries.append((stamp, fields["message"]))
+            case "fail":
+                process.error = process.error or fields["error"]
+            case "pause":
+                process.pauses.append([at, math.inf])
+            case "resume":
+                process.pauses[-1][1] = at
+            case "kill":
+                process.killed = at
+            case _:
+                raise ValueError(f"unknown event {event!r}")
+
+
+class HistoryReader:
+    """Follows the files of a folder as they grow. `with reader as history` is thread-safe."""
+
+    def __init__(self, folder, server_version):
+        self._folder, self._history = folder, History(server_version)
+        self._offsets, self._lock = {}, threading.Lock()
+
+    def __enter__(self):
+        self._lock.acquire()
+        try:
+            for path in sorted(self._folder.glob("*.jsonl")):
+                self._read(path)
+        except BaseException:
+            self._lock.release()
+            raise
+        return self._history
+
+    def __exit__(self, *_):
+        self._lock.release()
+
+    def _read(self, path):
+        with path.open("rb") as file:
+            file.seek(self._offsets.setdefault(path, 0))
+            for line in file:
+                if not line.endswith(b"\n"):  # It is being written, or its writer was killed.
+                    break
+                self._offsets[path] += len(line)
+                fields = json.loads(line)
+                self._history.add(fields.pop("process", None), **fields)

@@ -1,0 +1,18 @@
+"""What the members, the faults and the checker must agree on."""
+
+GROUP = "chaos"
+NODES = (0, 1, 2)
+SERVERS = (0, 1, 2)
+REPLAY_NODE = 9
+
+# Members wait for the first as long as it takes. They give up on the second sooner than a lease
+# ends, so a dead holder's lock must come free although nobody waits that long for it.
+PATIENT_LOCK, IMPATIENT_LOCK = LOCKS = ("patient", "impatient")
+
+LEASE_S = 3
+TIMEOUT_S = 60
+
+# These tell a hang from a slow call, with room to spare for a busy machine.
+CALL_LIMIT_S = TIMEOUT_S + 30
+CANCEL_LIMIT_S = 10
+FREE_LOCK_LIMIT_S = LEASE_S + 30
