@@ -22,7 +22,7 @@ from servers import free_port
 
 from lamport_core import GroupError, Stamp
 from lamport_core.group import NatsGroup
-from lamport_core.group._nats import delivery_reader
+from lamport_core.protocols._stream import deliveries
 
 
 @asynccontextmanager
@@ -58,7 +58,7 @@ async def test_a_new_member_replays_from_the_start_or_after_a_stamp(nats_url, na
 
 @asynchronous
 async def test_a_reader_far_behind_holds_up_nobody(nats_url, name, monkeypatch):
-    monkeypatch.setattr(delivery_reader, "CACHE_BYTES", 2**20)
+    monkeypatch.setattr(deliveries, "CACHE_BYTES", 2**20)
     async with NatsGroup(1, nats_url, name) as group:
         reading = asyncio.create_task(anext(group))
         history = await fill(nats_url, name, 200, size=200_000)
@@ -86,7 +86,7 @@ async def test_lost_history_is_an_error_and_later_history_is_not(nats_url, name)
 
 @asynchronous
 async def test_history_that_is_lost_with_nothing_after_it(nats_url, name, monkeypatch):
-    monkeypatch.setattr(delivery_reader, "CACHE_BYTES", 0)
+    monkeypatch.setattr(deliveries, "CACHE_BYTES", 0)
     await fill(nats_url, name, 200, size=200_000)
     async with jetstream(nats_url) as js, NatsGroup(1, nats_url, name) as group:
         await anext(group)
@@ -98,17 +98,18 @@ async def test_history_that_is_lost_with_nothing_after_it(nats_url, name, monkey
 
 
 @asynchronous
-async def test_a_lost_answer_to_flow_control(nats_url, name):
+async def test_lost_requests_for_more_records(nats_url, name):
     history, dropped = await fill(nats_url, name, 60, size=200_000), []
     async with NatsGroup(1, nats_url, name) as group:
-        publish = group._stream.client.publish
+        publish, pulls = group._nats.client.publish, 0
 
         async def unreliable(subject, *arguments, **options):
-            if subject.startswith("$JS.FC") and not dropped:
+            nonlocal pulls
+            if "MSG.NEXT" in subject and (pulls := pulls + 1) in (5, 6):
                 return dropped.append(subject)
             await publish(subject, *arguments, **options)
 
-        group._stream.client.publish = unreliable
+        group._nats.client.publish = unreliable
         assert await take(group, 60) == history
         assert dropped
 
@@ -154,7 +155,7 @@ def subjects(name):
 @asynchronous
 async def test_records_that_are_lost_or_repeated_on_the_way(nats_url, name):
     async with NatsGroup(0, nats_url, name) as group:
-        client, fates = group._stream.client, [1, 0, 1, 2, 1, 1, 0, 3]
+        client, fates = group._nats.client, [1, 0, 1, 2, 1, 1, 0, 3]
         publish = client.publish
 
         async def unreliable(subject, *arguments, **options):
@@ -207,7 +208,10 @@ async def test_credentials_and_other_refusals(nats_servers, name):
             (NatsGroup(0, servers.urls, name), "Authorization"),
             (NatsGroup(0, servers.urls, name, replicas=3, **known), "has replicas=1, not 3"),
             (NatsGroup(0, servers.urls, "other", replicas=3, **known), "replicas > 1"),
-            (NatsGroup(0, f"nats://127.0.0.1:{free_port()}", name), "cannot connect"),
+            (
+                NatsGroup(0, f"nats://127.0.0.1:{free_port()}", name, timeout_s=0.3),
+                "cannot connect",
+            ),
         ]:
             with pytest.raises(GroupError, match=words):
                 await group.__aenter__()
@@ -220,6 +224,9 @@ async def test_credentials_and_other_refusals(nats_servers, name):
         ({"name": "a\r\nPUB"}, ValueError, "letters, digits"),
         ({"servers": " "}, ValueError, "servers is empty"),
         ({"after": "5@1"}, TypeError, "Stamp.parse"),
+        ({"domain": "a.b"}, ValueError, "domain must be"),
+        ({"max_bytes": 1000}, ValueError, "at least 8388608"),
+        ({"stream_id": 5}, TypeError, "stream_id must be str"),
         ({"lease_s": -1}, ValueError, "lease_s"),
         ({"connect_options": {"error_cb": print}}, ValueError, "error_cb"),
     ],
@@ -283,6 +290,7 @@ async def test_a_dead_holders_lease_ends(spawn, nats_url, name, ending):
         assert f"lost the lock 'stock' while it held token {old}" in await next_line(holder)
 
 
+@pytest.mark.filterwarnings("ignore:.*Use nats-server 2.10")
 @pytest.mark.parametrize("count", [1, 3])
 @asynchronous
 async def test_the_streams_leader_is_killed_under_load(nats_servers, name, count):
@@ -315,7 +323,8 @@ async def test_the_streams_leader_is_killed_under_load(nats_servers, name, count
             for group in groups:
                 tasks.create_task(lock(group))
             await progress()
-            info = await groups[0]._stream.open(None)
+            async with jetstream(servers.urls[0]) as js:
+                info = await js.stream_info(f"lamport_{name}")
             servers.kill(int(info.cluster.leader) if count > 1 else 0)
             if count == 1:
                 servers.start(0)

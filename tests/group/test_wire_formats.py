@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from lamport_core import MAX_TIME, DecodeError, Stamp
 from lamport_core.group._mesh import wire
-from lamport_core.group._nats import records
-from lamport_core.group._nats.records import Kind, Record
-from lamport_core.group._nats.stream_state import StreamState
 from lamport_core.protocols import MutexMessage, Packet
+from lamport_core.protocols._stream import checkpoints, records
+from lamport_core.protocols._stream.records import Kind, Record
+from lamport_core.protocols._stream.state import StreamState
 
 stamps = st.builds(Stamp, st.integers(0, MAX_TIME), st.just(7))
 PACKET = Packet(7, 2, [Stamp(300, 7), Stamp(301, 7)], [b"ab", b""], Stamp(400, 7), True)
@@ -72,9 +72,11 @@ def test_a_mutated_record_is_refused_or_keeps_stamps_rising(at):
             for data in [*STORED[:at], mutant, *STORED[at + 1 :]]:
                 time, record = state.time, state.apply(data)
                 if record and record.kind == Kind.DATA:
-                    delivered += [stamp.time for stamp, _ in records.messages(record, time)]
+                    delivered += [
+                        stamp.time for stamp, _ in records.messages(record, time, state.time)
+                    ]
                 elif data[5:6] == bytes([Kind.CHECKPOINT]):
-                    StreamState.from_checkpoint(data)
+                    checkpoints.unpack(data)
             outcomes.add("read")
         except DecodeError:
             outcomes.add("refused")
@@ -90,8 +92,8 @@ def test_a_newer_record_says_to_upgrade():
 def test_a_checkpoint_holds_the_whole_state():
     state = StreamState()
     for data in STORED:
-        state.apply(data)
-        assert StreamState.from_checkpoint(state.to_checkpoint()) == state
+        state.apply(data, server_ms=1)
+        assert checkpoints.unpack(checkpoints.pack(state)) == state
 
 
 def test_an_expiry_loses_to_a_renewal_and_a_replaced_session_is_ignored():

@@ -1,18 +1,18 @@
-"""The records in a stream, version 1. docs/wire-formats.md describes them.
+"""The records in a stream. docs/wire-formats.md describes them.
 
 Streams are stored data: every later release must read these bytes.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 from ..._backend import Stamp
 from ...errors import DecodeError
-from ...protocols._batches import pack_batch, unpack_batch
+from .._batches import pack_batch, unpack_batch
 
-MAGIC, VERSION = b"\x89LMP", 1
+MAGIC = b"\x89LMP"
 MAX_OVERHEAD_BYTES = 64  # a record with one payload is at most this much larger than it
 _HEADER = struct.Struct("<4sBBHQQQQ")
 
@@ -28,6 +28,12 @@ class Kind(IntEnum):
     CHECKPOINT = 8  # its body is a StreamState, as JSON
 
 
+# The version that each kind is written with. A new kind takes a new version, so that a member that
+# does not know it stops and says to upgrade. The old kinds keep theirs, so that old and new members
+# can share a stream until a new kind is used.
+KIND_VERSIONS: dict[int, int] = dict.fromkeys(Kind, 1)
+
+
 class Record(NamedTuple):
     """What `value1`, `value2` and `body` hold depends on the kind. The properties name them."""
 
@@ -39,8 +45,8 @@ class Record(NamedTuple):
     value2: int = 0
     body: bytes = b""
 
-    def pack(self) -> bytes:
-        return _HEADER.pack(MAGIC, VERSION, *self[:-1]) + self.body
+    def pack(self, version: int | None = None) -> bytes:
+        return _HEADER.pack(MAGIC, version or KIND_VERSIONS[self.kind], *self[:-1]) + self.body
 
     @property
     def replaced_session(self) -> int:
@@ -84,25 +90,48 @@ class Record(NamedTuple):
 
 
 def unpack(data: bytes) -> Record | None:
-    """Returns None for a message that some other program put on the subject."""
+    """Returns None for a message that is no record, which every member skips."""
     if not data.startswith(MAGIC):
         return None
-    if len(data) > 4 and data[4] > VERSION:
+    if len(data) > 4 and data[4] > 1 and data[4] not in KIND_VERSIONS.values():
         raise DecodeError(f"it has format version {data[4]}: upgrade lamport-core")
-    if len(data) < _HEADER.size or data[4] != VERSION or not 1 <= data[5] <= len(Kind):
+    if len(data) < _HEADER.size or not data[4] or data[5] not in KIND_VERSIONS:
         raise DecodeError("its header is corrupt")
     return Record._make((*_HEADER.unpack_from(data)[2:], data[_HEADER.size :]))
+
+
+def version_of(data: bytes) -> int:
+    """Of a message that unpacks as a record."""
+    return data[4]
+
+
+def is_checkpoint(data: bytes) -> bool:
+    return data[5:6] == b"\x08" and data.startswith(MAGIC)
+
+
+def final_times(before: int, sent_times: Iterable[int]) -> list[int]:
+    """The rule for time: an event keeps its sender's time, unless that is not above the time of the
+    event before it in the stream. Then it gets that time + 1."""
+    return [before := sent if sent > before else before + 1 for sent in sent_times]
+
+
+def final_time(before: int, sent_time: int, index: int = 0) -> int:
+    """The time of the event at this index in a record, without looking at the earlier ones.
+
+    A sender's times rise, so the earlier ones matter only by their number.
+    """
+    return final_times(before + index, [sent_time])[0]
 
 
 def data_fields(stamps: Sequence[Stamp], payloads: Sequence[bytes]) -> tuple[int, int, bytes]:
     return stamps[-1].time, len(stamps), pack_batch(stamps, payloads)
 
 
-def messages(record: Record, time: int) -> list[tuple[Stamp, bytes]]:
-    """The messages of a DATA record, with final stamps. `time` is the stream's time before it."""
+def messages(record: Record, before: int, after: int) -> list[tuple[Stamp, bytes]]:
+    """The messages of a DATA record, with final stamps. It took the time from `before` to
+    `after`."""
     sent, payloads = unpack_batch(record.body, 0)
-    node, end = record.node, max(record.sender_time, time + record.message_count)
-    times = [time := own if (own := stamp.time) > time else time + 1 for stamp in sent]
-    if time != end or len(times) != record.message_count:
+    times = final_times(before, [stamp.time for stamp in sent])
+    if len(times) != record.message_count or (times[-1] if times else before) != after:
         raise DecodeError("its stamps do not match its header")
-    return list(zip(map(Stamp, times, [node] * len(times)), payloads, strict=True))
+    return list(zip(map(Stamp, times, [record.node] * len(times)), payloads, strict=True))

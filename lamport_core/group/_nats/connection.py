@@ -1,0 +1,171 @@
+"""One connection to NATS, which nats-py keeps up.
+
+nats-py takes a connection for dead when its pings go unanswered, though they may only be waiting
+behind a large message. It cannot say whether bytes are moving, so `poll` looks at its buffers. That
+is our only use of its private parts, and without them a slow link just gets less patience.
+"""
+
+import asyncio
+import re
+import socket
+import ssl
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+import nats.errors
+from nats.aio.client import Client
+
+from ...errors import GroupError
+from .._engine import log
+
+CLOSE_S = 0.2
+UNSENT_BYTES = 2**15  # the kernel takes no more than this at a time, so that we see an upload move
+UPLOAD_TAIL_S = 5.0  # for the end of an upload, which is in buffers that we cannot see
+NETWORK_ERRORS = nats.errors.Error, OSError
+_DEFAULTS = {
+    "max_reconnect_attempts": -1,
+    "reconnect_time_wait": 0.25,
+    "ping_interval": 1,
+    "max_outstanding_pings": 4,
+}
+_DENIED = re.compile(r'permissions violation for (publish|subscription) to "([^"]*)"', re.I)
+
+
+class Connection:
+    def __init__(
+        self,
+        node: int,
+        *,
+        on_reconnected: Callable[[], None],
+        on_denied: Callable[[bool, str], None],
+        on_closed: Callable[[str], None],
+    ) -> None:
+        """`on_denied` gets whether it was a subscription, and the subject in lower case."""
+        self._node, self._on_reconnected = node, on_reconnected
+        self._on_denied, self._on_closed = on_denied, on_closed
+        self.client = Client()
+        self._is_up = False
+        self._messages = self._partial_bytes = self._unsent_bytes = 0  # at the last poll
+        self._uploaded_at = -UPLOAD_TAIL_S
+
+    async def open(
+        self, servers: Sequence[str], options: Mapping[str, Any], timeout_s: float
+    ) -> None:
+        errors: dict[str, None] = {}
+        refusals = 0
+
+        async def on_error(error: Exception) -> None:
+            nonlocal refusals
+            text = str(error) or type(error).__name__
+            if denied := _DENIED.search(text):
+                self._on_denied(denied[1].lower() == "subscription", denied[2].lower())
+            elif self.client.stats["out_msgs"]:
+                log.debug("node %d: %s", self._node, text)
+            else:
+                if not errors:
+                    log.warning("node %d is waiting for a NATS server: %s", self._node, text)
+                errors[text] = None
+                refusals += _is_final(error)
+                if refusals >= 2 * len(servers):
+                    raise GroupError(f"cannot connect to NATS: {'; '.join(errors)}")
+
+        async def on_reconnected() -> None:
+            self._on_up()
+            url = self.client.connected_url
+            log.warning("node %d reconnected to %s:%s", self._node, *_host_and_port(url))
+            self._on_reconnected()
+
+        async def on_closed() -> None:
+            self._on_closed(f"the connection to NATS closed: {self.client.last_error}")
+
+        callbacks = {"error_cb": on_error, "reconnected_cb": on_reconnected, "closed_cb": on_closed}
+        connecting = asyncio.create_task(
+            self.client.connect(list(servers), **{**_DEFAULTS, **options}, **callbacks)  # type: ignore[arg-type]
+        )
+        try:
+            await asyncio.wait([connecting], timeout=timeout_s)
+            if not connecting.done():
+                causes = "; ".join(errors) or "no answer"
+                raise GroupError(f"cannot connect to NATS within timeout_s={timeout_s}: {causes}")
+            connecting.result()
+        except NETWORK_ERRORS as error:
+            raise GroupError(f"cannot connect to NATS: {error}") from None
+        finally:
+            await stop(connecting)
+        self._on_up()
+
+    def poll(self) -> bool:
+        """Whether part of a large message has been sent or received since the last call."""
+        client, transports = self.client, self._transports()
+        if not client.is_connected:
+            if self._is_up:
+                self._is_up = False
+                log.warning("node %d lost its connection to NATS", self._node)
+            # Before it reconnects, nats-py waits until the dead connection has taken all our bytes.
+            self._abort([transport for transport in transports if transport.is_closing()])
+            return False
+        messages = client.stats["in_msgs"]
+        partial_bytes = len(getattr(getattr(client, "_ps", None), "buf", b""))
+        unsent_bytes = sum(transport.get_write_buffer_size() for transport in transports)
+        is_downloading = messages == self._messages and partial_bytes > self._partial_bytes
+        is_uploading = unsent_bytes < self._unsent_bytes
+        if is_uploading:
+            self._uploaded_at = monotonic()
+        is_finishing = monotonic() < self._uploaded_at + UPLOAD_TAIL_S
+        if messages != self._messages or is_downloading or is_finishing:
+            client._pings_outstanding = 0
+        self._messages, self._partial_bytes = messages, partial_bytes
+        self._unsent_bytes = unsent_bytes
+        return is_downloading or is_uploading
+
+    async def close(self) -> None:
+        self._on_closed = lambda _: None
+        transports, closing = self._transports(), asyncio.create_task(self.client.close())
+        try:
+            await asyncio.wait([closing], timeout=CLOSE_S)  # it waits for ever on a dead link
+        finally:
+            self._abort(transports)
+            await asyncio.wait([closing], timeout=CLOSE_S)
+            await stop(closing)
+
+    def _on_up(self) -> None:
+        self._is_up, self._unsent_bytes, self._partial_bytes = True, 0, 0
+        for transport in self._transports()[:1]:
+            with suppress(AttributeError, OSError):  # Windows lacks this option
+                transport.get_extra_info("socket").setsockopt(
+                    socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, UNSENT_BYTES
+                )
+
+    def _transports(self) -> list[asyncio.WriteTransport]:
+        """The socket's, and with TLS the one on top of it. A websocket gives none."""
+        wrapper = getattr(self.client, "_transport", None)
+        writers = (getattr(wrapper, name, None) for name in ("_bare_io_writer", "_io_writer"))
+        return list(dict.fromkeys(writer.transport for writer in writers if writer))
+
+    def _abort(self, transports: list[asyncio.WriteTransport]) -> None:
+        for transport in transports:
+            with suppress(AttributeError):  # it is closed already
+                transport.abort()
+
+
+async def stop(task: asyncio.Task[Any]) -> None:
+    """Cancel a task until it ends, since nats-py can swallow a cancellation. Its error is
+    dropped."""
+    while task.cancel():
+        await asyncio.wait([task], timeout=0.05)
+    if not task.cancelled():
+        task.exception()
+
+
+def _is_final(error: Exception) -> bool:
+    """Whether a server was reached, and waiting will not make it accept us."""
+    refused_by_us = ssl.SSLCertVerificationError, nats.errors.SecureConnWantedError
+    words = re.search("authorization|authentication|certificate|secure conn", str(error), re.I)
+    return isinstance(error, refused_by_us) or (bool(words) and "timeout" not in str(error).lower())
+
+
+def _host_and_port(url: Any) -> tuple[object, object]:
+    """Not the whole URL, which may hold a password."""
+    return (url.hostname, url.port) if url else ("a server", "")

@@ -1,0 +1,149 @@
+"""Turns a member's requests into JetStream's messages, and its messages into replies.
+
+nats-py's own JetStream calls do not serve here. Each has a fixed timeout, which takes a slow link
+for a dead one, and its consumers replace themselves without checking what they skip.
+"""
+
+import json
+from base64 import b64decode
+from typing import Any
+
+from nats.aio.msg import Msg
+
+from ...protocols._stream import server
+from ...protocols._stream.server import Reply, Request
+
+MAX_BATCH = 10**6  # more than fit in a pull's bytes
+CONSUMER_IDLE_S = 2 * server.PULL_EXPIRES_S  # after which the server removes a consumer
+
+
+def _nanoseconds(seconds: float) -> int:
+    return round(seconds * 10**9)
+
+
+class JetStream:
+    def __init__(
+        self, name: str, domain: str | None, replicas: int | None, max_bytes: int | None
+    ) -> None:
+        self.stream_name, self.prefix = f"lamport_{name}", f"lamport.{name}"
+        self._log, self._checkpoints = f"{self.prefix}.log", f"{self.prefix}.checkpoint"
+        self.announcements = f"{self.prefix}.checksum"
+        self._api = f"$JS.{domain}.API" if domain else "$JS.API"
+        self._new_stream = {
+            "name": self.stream_name,
+            "subjects": [self._log, self._checkpoints],
+            "num_replicas": replicas or 1,
+            "max_bytes": max_bytes or -1,
+        }
+
+    def node_subject(self, node: int) -> str:
+        return f"{self.prefix}.node.{node}"
+
+    def subject_starts(self) -> list[str]:
+        """Each subject that we use starts with one of these."""
+        actions = "INFO", "CREATE", "MSG.GET"
+        calls = [
+            *(f"STREAM.{action}" for action in actions),
+            "CONSUMER.CREATE",
+            "CONSUMER.MSG.NEXT",
+        ]
+        # A server checks the rights for its own domain's subjects under their plain names.
+        apis = self._api, "$JS.API"
+        return [
+            self.prefix,
+            *(f"{api}.{call}.{self.stream_name}" for api in apis for call in calls),
+        ]
+
+    def encode(self, request: Request) -> tuple[str, bytes]:
+        """The subject and the payload."""
+        match request:
+            case server.Append(data, is_checkpoint):
+                return self._checkpoints if is_checkpoint else self._log, data
+            case server.Announce(data):
+                return self.announcements, data
+            case server.AskNode(node) | server.AnswerForNode(node):
+                return self.node_subject(node), b""
+            case server.Pull(consumer, max_records, max_bytes):
+                subject, payload = self._call(
+                    "CONSUMER.MSG.NEXT",
+                    batch=max_records,
+                    max_bytes=max_bytes,
+                    expires=_nanoseconds(server.PULL_EXPIRES_S),
+                    idle_heartbeat=_nanoseconds(server.HEARTBEAT_S),
+                )
+                return f"{subject}.{consumer}", payload
+            case server.GetInfo():
+                return self._call("STREAM.INFO")
+            case server.CreateStream():
+                return self._call("STREAM.CREATE", **self._new_stream)
+            case server.GetRecord(position):
+                if position is None:
+                    return self._call("STREAM.MSG.GET", last_by_subj=self._checkpoints)
+                return self._call("STREAM.MSG.GET", seq=position)
+            case server.CreateConsumer(start_position):
+                config = {
+                    "deliver_policy": "by_start_sequence",
+                    "opt_start_seq": start_position,
+                    "ack_policy": "none",
+                    "inactive_threshold": _nanoseconds(CONSUMER_IDLE_S),
+                    "num_replicas": 1,
+                    "mem_storage": True,
+                }
+                return self._call("CONSUMER.CREATE", stream_name=self.stream_name, config=config)
+
+    def _call(self, action: str, **fields: object) -> tuple[str, bytes]:
+        payload = json.dumps(fields).encode() if fields else b""
+        return f"{self._api}.{action}.{self.stream_name}", payload
+
+    def decode(self, message: Msg, max_payload: int) -> Reply:
+        if message.headers and "Status" in message.headers:
+            return _status(message.headers)
+        if not message.data:
+            return server.NodeRuns()
+        fields = json.loads(message.data)
+        if error := fields.get("error"):
+            return server.Refusal(error.get("err_code", 0), error.get("description", "refused"))
+        if "seq" in fields:
+            return server.Ack(fields["seq"], fields.get("domain", ""))
+        if stored := fields.get("message"):
+            return server.Stored(stored["seq"], b64decode(stored.get("data") or ""))
+        if "state" in fields:
+            return self._info(fields, max_payload)
+        return server.Consumer(fields["name"], fields["config"].get("max_batch") or MAX_BATCH)
+
+    def _info(self, fields: dict[str, Any], max_payload: int) -> server.Info:
+        config, state = fields["config"], fields["state"]
+        max_msg_size = config.get("max_msg_size", -1)
+        return server.Info(
+            first_position=state["first_seq"],
+            last_position=state["last_seq"],
+            created=fields["created"],
+            replicas=config["num_replicas"],
+            max_message_bytes=min(max_payload, max_msg_size) if max_msg_size > 0 else max_payload,
+            is_suitable=config["retention"] == "limits"
+            and {self._log, self._checkpoints} <= {*(config.get("subjects") or ())},
+        )
+
+
+def delivery(message: Msg) -> server.Delivery:
+    metadata = message.metadata
+    return server.Delivery(
+        metadata.consumer,
+        metadata.sequence.consumer,
+        metadata.sequence.stream,
+        int(metadata.timestamp.timestamp() * 1000),
+        metadata.num_pending,
+        message.data,
+    )
+
+
+def _status(headers: dict[str, str]) -> Reply:
+    status, description = headers["Status"], headers.get("Description", "")
+    if status == "100":
+        return server.Heartbeat(int(headers.get("Nats-Last-Consumer", 0)))
+    if status == "503":
+        return server.Refusal(server.NO_RESPONDERS, "no stream answers")
+    is_too_large = description.lower() == "message size exceeds maxbytes"
+    if status == "408" or is_too_large or description == "Batch Completed":
+        return server.PullEnded(is_too_large)
+    return server.Refusal(server.CONSUMER_GONE, description or status)

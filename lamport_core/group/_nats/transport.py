@@ -1,0 +1,277 @@
+"""Runs a Member over a real connection and a real clock. It decides nothing itself."""
+
+import asyncio
+import logging
+import os
+import warnings
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from nats.aio.msg import Msg
+
+from ..._backend import Stamp
+from ...errors import GroupError
+from ...protocols._stream import events, records, server
+from ...protocols._stream.member import Member, Settings
+from .._engine import Engine, log, wait_for_next
+from .._transport import HURRIED_PATIENCE_S, LockRequest
+from . import jetstream
+from .connection import NETWORK_ERRORS, Connection, stop
+from .jetstream import JetStream
+
+SENDS_PER_TURN = 512  # before other tasks get to run
+_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO}
+
+
+class NatsTransport:
+    max_payload: int
+    batch_bytes: int
+    _member: Member  # from when the connection is up
+
+    def __init__(
+        self,
+        engine: Engine,
+        settings: Settings,
+        api: JetStream,
+        servers: Sequence[str],
+        options: Mapping[str, Any],
+    ) -> None:
+        self._engine, self._settings, self._api = engine, settings, api
+        self._servers, self._options = servers, options
+        self._session = int.from_bytes(os.urandom(8)) >> 11 or 1  # 53 bits: exact as a JSON number
+        self._connection = Connection(
+            engine.node,
+            on_reconnected=lambda: self._input(self._member.on_reconnected),
+            on_denied=self._on_denied,
+            on_closed=engine.fail,
+        )
+        self.client = self._connection.client
+        self.stream_id: str | None = None
+        self._inbox = self._node_inbox = ""
+        self._is_running = False
+        self._task: asyncio.Task[None] | None = None
+        self._unsent: deque[tuple[int, server.Request]] = deque()
+        self._has_unsent = asyncio.Event()
+        self._stamps: list[Stamp] = []
+        self._payloads: list[bytes] = []
+        self._join_warnings: list[str] = []
+
+    # Joining and leaving
+
+    async def join(self) -> None:
+        engine, client = self._engine, self.client
+        await self._connection.open(self._servers, self._options, engine.timeout_s)
+        self._inbox = client.new_inbox()
+        # A running member answers on the group's own subjects, where it surely may publish.
+        self._node_inbox = f"{self._api.prefix}.answer.{self._session:x}"
+        await self._subscribe(f"{self._inbox}.*", self._on_message)
+        await self._subscribe(f"{self._node_inbox}.*", self._on_message)
+        await self._subscribe(self._api.announcements, self._on_announcement)
+        self._member = Member(self._settings, engine.clock, self._session, monotonic())
+        self._is_running = engine.failure is None
+        self._task = asyncio.create_task(self._run())
+        self._take_outputs()
+        await self._wait_for_phase("running")
+        if engine.failure is None:
+            self._on_joined()
+
+    def _on_joined(self) -> None:
+        info, version = self._member.info, self.client.connected_server_version
+        self.stream_id = self._member.state.stream_id
+        self.max_payload = info.max_message_bytes - records.MAX_OVERHEAD_BYTES
+        self.batch_bytes = min(2**18, self.max_payload)
+        if info.replicas > 1 and (version.major, version.minor) < (2, 10):
+            text = (
+                f"stream {self._api.stream_name} has replicas on nats-server {version.major}."
+                f"{version.minor}, whose copies can come to differ when servers restart. Members "
+                "then fail. Use nats-server 2.10 or later."
+            )
+            log.warning("%s", text)
+            self._join_warnings.append(text)
+        for text in self._join_warnings:
+            warnings.warn(text, RuntimeWarning, stacklevel=5)  # the user's `async with`
+
+    async def leave(self, *, hurried: bool) -> None:
+        self.flush()
+        self._input(self._member.leave, HURRIED_PATIENCE_S if hurried else None)
+        await self._wait_for_phase("left")
+
+    async def close(self) -> None:
+        self._is_running = False
+        try:
+            if self._task:
+                await asyncio.sleep(0)  # the member's last requests go out
+                await stop(self._task)
+        finally:
+            await self._connection.close()
+
+    def on_failure(self, reason: str) -> None:
+        self._is_running = False  # so that this member sends nothing more, and its lease ends
+
+    async def _wait_for_phase(self, phase: str) -> None:
+        while self._member.phase != phase and not self._engine.failure:
+            await wait_for_next(self._engine.progress)
+
+    # From the engine
+
+    def enqueue(self, data: bytes) -> Stamp:
+        stamp = self._engine.clock.send()
+        self._stamps.append(stamp)
+        self._payloads.append(data)
+        return stamp
+
+    def flush(self) -> None:
+        if stamps := self._stamps:
+            payloads, self._stamps, self._payloads = self._payloads, [], []
+            waits = self._engine.awaiting_order
+            is_awaited = bool(waits) and waits[-1].stamp >= stamps[0]
+            self._input(self._member.broadcast, stamps, payloads, is_awaited)
+
+    def can_send(self) -> bool:
+        return self._member.has_room()
+
+    def request_lock(self, request: LockRequest) -> None:
+        self.flush()
+        self._member.request_lock(
+            monotonic(), request, request.name
+        )  # a clock's error is the caller's
+        self._input(lambda _: None)
+
+    def release_lock(self, request: LockRequest) -> None:
+        self.flush()  # the holder's messages must precede its release in the stream
+        self._input(self._member.release_lock, request)
+
+    def on_read_progress(self) -> None:
+        if not self._engine.deliveries and self._engine.phase == "open":
+            self._input(self._member.read_more)
+
+    # From the connection
+
+    async def _subscribe(self, subject: str, on_message: Callable[[Msg], Any]) -> None:
+        try:
+            await self.client.subscribe(subject, cb=on_message)
+        except NETWORK_ERRORS as error:
+            raise GroupError(f"cannot subscribe to {subject}: {error}") from None
+
+    async def _on_message(self, message: Msg) -> None:
+        self._input(self._pass_message, message)
+
+    def _pass_message(self, now: float, message: Msg) -> None:
+        if message.reply.startswith("$JS.ACK."):
+            self._member.on_delivery(now, jetstream.delivery(message))
+        else:
+            reply = self._api.decode(message, self.client.max_payload)
+            self._member.on_reply(now, int(message.subject.rpartition(".")[2]), reply)
+
+    async def _on_announcement(self, message: Msg) -> None:
+        if self._is_running:
+            self._input(self._member.on_announcement, message.data)
+
+    async def _on_node_asked(self, message: Msg) -> None:
+        if message.reply and self._is_running:
+            await self.client.publish(message.reply)
+
+    def _on_denied(self, is_subscription: bool, lower_subject: str) -> None:
+        verb = "subscribe" if is_subscription else "publish"
+        starts = [*self._api.subject_starts(), self._inbox]
+        if known := [start for start in starts if lower_subject.startswith(start.lower())]:
+            subject = known[0] + lower_subject[len(known[0]) :]
+            self._engine.fail(
+                f"the NATS user may not {verb} to {subject}. Give it the rights that a member "
+                "needs, as listed in the manual's page on groups."
+            )
+        else:
+            log.warning(
+                "node %d may not publish to %s, so it cannot tell a member of an older release "
+                "that its node is in use",
+                self._engine.node,
+                lower_subject,
+            )
+
+    # The member
+
+    def _input(self, method: Callable[..., None], *arguments: object) -> None:
+        if not self._is_running:
+            return
+        try:
+            try:
+                method(monotonic(), *arguments)
+            finally:
+                self._take_outputs()
+        except GroupError as error:
+            self._engine.fail(str(error))
+        except Exception as error:  # the user's clock may be closed, or its disk full
+            self._engine.fail(f"node {self._engine.node} failed: {error!r}")
+
+    def _take_outputs(self) -> None:
+        requests = self._member.take_requests()
+        for event in self._member.take_events():
+            self._on_event(event)
+        if requests:
+            self._unsent += requests
+            self._has_unsent.set()
+        if self._member.has_room():
+            self._engine.space.set()
+
+    def _on_event(self, event: events.Event) -> None:
+        engine = self._engine
+        match event:
+            case events.Delivered(messages):
+                engine.deliver(messages)
+            case events.Ordered(sent, time_before):
+                waits = engine.awaiting_order
+                while waits and (stamp := waits[0].stamp) <= sent[-1]:
+                    time = records.final_time(time_before, stamp.time, bisect_left(sent, stamp))
+                    engine.resolve_oldest_wait(Stamp(time, engine.node))
+            case events.Granted(LockRequest() as request, token):
+                request.token = token
+                request.changed.set()
+            case events.Released(LockRequest() as request, lost):
+                request.released, request.lost = True, lost
+                request.changed.set()
+            case events.ReadFailed(reason):
+                engine.fail_reading(reason)
+            case events.Notice(level, text):
+                log.log(_LEVELS.get(level, logging.WARNING), "%s", text)
+                if level == "misuse" and engine.phase == "joining":
+                    self._join_warnings.append(text)
+                elif level == "misuse":
+                    warnings.warn(text, RuntimeWarning, stacklevel=1)
+            case events.Joined() | events.Left():
+                engine.progress.set()
+
+    async def _run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._tick())
+                tasks.create_task(self._send())
+        except* Exception as errors:
+            self._engine.fail(f"node {self._engine.node} failed: {errors.exceptions[0]!r}")
+
+    async def _tick(self) -> None:
+        while self._is_running:
+            await asyncio.sleep(self._settings.tick_s)
+            self._input(self._member.on_tick, self._connection.poll())
+
+    async def _send(self) -> None:
+        while self._unsent or self._is_running:
+            for _ in range(min(len(self._unsent), SENDS_PER_TURN)):
+                await self._send_one(*self._unsent.popleft())
+            if self._unsent:
+                await asyncio.sleep(0)
+            elif self._is_running:
+                await wait_for_next(self._has_unsent)
+
+    async def _send_one(self, request_id: int, request: server.Request) -> None:
+        subject, payload = self._api.encode(request)
+        if isinstance(request, server.AnswerForNode):
+            await self._subscribe(subject, self._on_node_asked)
+        elif self.client.is_connected:  # or else the member sends it again when we reconnect
+            inbox = self._node_inbox if isinstance(request, server.AskNode) else self._inbox
+            reply = "" if isinstance(request, server.Announce) else f"{inbox}.{request_id}"
+            with suppress(*NETWORK_ERRORS):
+                await self.client.publish(subject, payload, reply)

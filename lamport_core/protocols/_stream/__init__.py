@@ -1,0 +1,1 @@
+"""All that a NATS member decides, as a state machine. Start at member.py."""

@@ -1,0 +1,226 @@
+"""This member's lock requests, its lease, and the leases of the members that it waits for.
+
+Only a member that waits ends another's lease. It measures the other's silence on its own clock,
+from when it read the other's last record, and leaves out the times when the stream could not be
+written to: the other had no chance then. A member that has just joined did not see those records
+arrive, so it takes their age from the server's clock.
+"""
+
+from collections import Counter, deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..._backend import Stamp
+from ..._clocks.accepted import Clock
+from .events import Granted, Notice, Released
+from .link import Link
+from .outbox import Outbox
+from .records import Kind, Record
+from .server import HEARTBEAT_S
+from .state import RequestId, StreamState
+
+RENEWALS_PER_LEASE = 8
+# The part of its lease that a member counts on. The rest allows for clocks that run at other rates.
+TRUSTED_PART = 7 / 8
+LONGEST_WORKING_GAP_S = 2 * HEARTBEAT_S
+
+
+@dataclass(eq=False)
+class _Request:
+    key: object
+    name: str
+    sequence: int = 0
+    token: Stamp | None = None
+    grant_after: int = 0  # the sequence of the record that it waits for, once its turn has come
+
+
+class _LastHeard(NamedTuple):
+    position: int
+    working_s: float
+    is_being_expired: bool = False
+
+
+class Locks:
+    def __init__(
+        self, link: Link, outbox: Outbox, state: StreamState, clock: Clock, lease_s: float
+    ) -> None:
+        self._link, self._outbox, self._clock, self._lease_s = link, outbox, clock, lease_s
+        self._by_key: dict[object, _Request] = {}
+        self._by_sequence: dict[int, _Request] = {}
+        self._waiting: Counter[str] = Counter()  # our requests that have no token, by name
+        self._unsure: deque[_Request] = deque()  # their turn has come, but is our lease alive?
+        self._lease_sure_until = link.real_now
+        self._working_s = 0.0  # a clock that runs only while the stream works
+        self._worked_at = link.now
+        self._last_heard: dict[int, _LastHeard] = {}  # by session
+        self.use_state(state)
+
+    # From the application
+
+    def request(self, key: object, name: str) -> None:
+        request = _Request(key, name)
+        self._send(request)
+        self._by_key[key] = request
+        self._waiting[name] += 1
+
+    def release(self, key: object) -> None:
+        if request := self._by_key.get(key):
+            is_held = request.token is not None
+            # Only the stream can tell whether a release came before an expiry.
+            self._outbox.add(
+                Kind.RELEASE, request.sequence, 0, request.name.encode(), needs_outcome=is_held
+            )
+            if not is_held:
+                self._stop_waiting(request)
+                self._remove(request)
+
+    def abandon(self) -> None:
+        """We are leaving, which ends every request."""
+        for request in self._by_key.values():
+            if request.token is None:
+                del self._by_sequence[request.sequence]
+        self._by_key = {request.key: request for request in self._by_sequence.values()}
+        self._waiting.clear()
+        self._unsure.clear()
+
+    # From the stream
+
+    def on_stream_working(self) -> None:
+        if (gap_s := self._link.now - self._worked_at) < LONGEST_WORKING_GAP_S:
+            self._working_s += gap_s
+        self._worked_at = self._link.now
+
+    def on_confirmed(self, added_at: float) -> None:
+        """A record of ours is in the stream. Nobody ends our lease until a whole lease after it."""
+        self._lease_sure_until = added_at + TRUSTED_PART * self._lease_s
+
+    def on_joined(self, server_ms: int) -> None:
+        for session, lease in self._state.leases.items():
+            if lease.server_ms:
+                heard_s = self._working_s - (server_ms - lease.server_ms) / 1000
+                heard_s = min(heard_s, self._last_heard[session].working_s)
+                self._last_heard[session] = _LastHeard(lease.last_position, heard_s)
+
+    def on_record(self, record: Record) -> None:
+        state, own_session = self._state, self._outbox.session
+        self._note_lease(record.session)
+        if record.kind == Kind.EXPIRE and state.changed_locks:
+            self._note_lease(record.expired_session)
+            if record.expired_session == own_session:
+                self._end_expired_requests()
+            else:
+                names = sorted(set(state.changed_locks))
+                self._link.warn(
+                    f"saw node {record.node} end the lease of a silent member, which held or "
+                    f"waited for {len(names)} lock(s), such as {names[0]!r}"
+                )
+        is_own_release = record.kind == Kind.RELEASE and record.session == own_session
+        if is_own_release and (request := self._by_sequence.get(record.request_sequence)):
+            self._remove(request)
+            self._link.events.append(Released(request.key, None))
+        for name in state.changed_locks:
+            self._check_lock(name)
+        self._grant_unsure()
+        if record.kind == Kind.REQUEST and record.session == own_session:
+            holder = state.holder(name := record.lock_name)
+            if holder and holder.sequence != record.sequence:
+                node = state.locks[name][holder] & 0xFFFF
+                text = f"node {record.node} waits for the lock {name!r}, which node {node} holds"
+                self._link.events.append(Notice("debug", text))
+
+    def use_state(self, state: StreamState) -> None:
+        """Start from a checkpoint, or skip ahead to one."""
+        self._state = state
+        for session in [*state.leases, *self._last_heard]:
+            self._note_lease(session)
+        self._end_expired_requests()
+        for name in list(self._waiting):
+            self._check_lock(name)
+        self._grant_unsure()
+
+    def on_tick(self) -> None:
+        outbox = self._outbox
+        # We renew whether or not the last renewal was read back: we may just be reading slowly.
+        is_due = self._link.real_now - outbox.added_at >= self._lease_s / RENEWALS_PER_LEASE
+        is_wanted = self._unsure and self._unsure[-1].grant_after > outbox.sequence
+        if self._by_key and (is_due or is_wanted):
+            outbox.add(Kind.RENEW)
+        if self._waiting:
+            for session, lease in self._state.leases.items():
+                if self._is_overdue(session):
+                    for name in self._waiting.keys() & lease.lock_names.values():
+                        self._check_lock(name)
+
+    def _send(self, request: _Request) -> None:
+        time, lease_ms = self._clock.send().time, round(self._lease_s * 1000)
+        request.sequence = self._outbox.add(Kind.REQUEST, time, lease_ms, request.name.encode())
+        request.grant_after = 0
+        self._by_sequence[request.sequence] = request
+
+    def _remove(self, request: _Request) -> None:
+        del self._by_key[request.key], self._by_sequence[request.sequence]
+
+    def _stop_waiting(self, request: _Request) -> None:
+        self._waiting[request.name] -= 1
+        if not self._waiting[request.name]:
+            del self._waiting[request.name]
+
+    def _note_lease(self, session: int) -> None:
+        lease, heard = self._state.leases.get(session), self._last_heard.get(session)
+        if not lease:
+            self._last_heard.pop(session, None)
+        elif not heard or heard.position != lease.last_position:
+            self._last_heard[session] = _LastHeard(lease.last_position, self._working_s)
+
+    def _is_overdue(self, session: int) -> bool:
+        heard = self._last_heard[session]
+        silence_ms = (self._working_s - heard.working_s) * 1000
+        return not heard.is_being_expired and silence_ms >= self._state.leases[session].duration_ms
+
+    def _check_lock(self, name: str) -> None:
+        """If we wait for this lock: take our turn, or end the lease of a holder that is silent."""
+        if name not in self._waiting or not (holder := self._state.holder(name)):
+            return
+        if holder.session == self._outbox.session:
+            request = self._by_sequence.get(holder.sequence)
+            if request and request.token is None and not request.grant_after:
+                request.grant_after = self._outbox.sequence + 1
+                self._unsure.append(request)
+        elif self._is_overdue(holder.session):
+            heard = self._last_heard[holder.session]
+            self._last_heard[holder.session] = heard._replace(is_being_expired=True)
+            self._outbox.add(Kind.EXPIRE, holder.session, heard.position)
+
+    def _grant_unsure(self) -> None:
+        """After a pause, we can read that our turn has come when our lease has long ended. So we
+        grant only while the lease is sure, or else once a newer record of ours is read back."""
+        is_sure = self._link.real_now < self._lease_sure_until
+        while self._unsure and (is_sure or self._unsure[0].grant_after <= self._outbox.confirmed):
+            request = self._unsure.popleft()
+            if request.sequence in self._by_sequence:  # it was not withdrawn meanwhile
+                own_id = RequestId(self._outbox.session, request.sequence)
+                request.token = Stamp.from_key(self._state.locks[request.name][own_id])
+                self._stop_waiting(request)
+                self._link.events.append(Granted(request.key, request.token))
+
+    def _end_expired_requests(self) -> None:
+        lease = self._state.leases.get(self._outbox.session)
+        expired = [
+            request
+            for sequence, request in self._by_sequence.items()
+            if sequence <= self._outbox.confirmed and not (lease and sequence in lease.lock_names)
+        ]
+        gone = set(expired)
+        self._unsure = deque(request for request in self._unsure if request not in gone)
+        for request in expired:
+            if request.token is None:  # it asks again, at the back of the queue
+                del self._by_sequence[request.sequence]
+                self._send(request)
+                continue
+            self._remove(request)
+            loss = (
+                f"lost the lock {request.name!r} while it held token {request.token}: it was "
+                f"silent for lease_s={self._lease_s}, and another member may have taken over"
+            )
+            self._link.warn(loss)
+            self._link.events.append(Released(request.key, f"node {self._link.node} {loss}"))

@@ -1,0 +1,195 @@
+"""This member's records, kept until it has read them back from the stream.
+
+StreamState ignores any record that is out of sequence, so sending one again is always safe, and
+only reading it back shows that it counts. The server's acks just tell us what need not be sent
+again.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from ..._backend import Stamp
+from .link import Call, Failures, Link, Wait, fail_member
+from .records import Kind, Record, unpack
+from .refusals import NO_MESSAGE
+from .server import Ack, Append, GetRecord, Refusal, Reply, Stored
+
+WINDOW_BYTES = 2**20
+LATE_ACKS = 256  # we still listen for the acks of this many appends that were read back
+
+
+@dataclass(eq=False, slots=True)
+class Unconfirmed:
+    kind: Kind
+    data: bytes
+    added_at: float  # by the real clock
+    stamps: Sequence[Stamp]
+    needs_outcome: bool  # somebody waits to hear what it did, so it must not be skipped
+    position: int = 0  # from its ack
+    acked_at: float = 0.0
+
+
+@dataclass(eq=False, slots=True)
+class _Attempt:
+    sequence: int
+    request_id: int = 0
+    ack: Ack | None = None
+
+
+class Outbox:
+    def __init__(self, link: Link, session: int, resend_s: float) -> None:
+        self._link, self.session = link, session
+        self.sequence = 0  # of the last record added
+        self.stored = 0  # every record up to this sequence was acked in order, or read back
+        self.confirmed = 0  # the sequence of the last record read back
+        self.added_at = link.real_now  # of the last record
+        self.unconfirmed_messages = 0
+        self.awaits_checkpoint_ack = False
+        self._records: dict[int, Unconfirmed] = {}  # by sequence
+        self._unconfirmed_bytes = 0
+        self._attempts: deque[_Attempt] = deque()
+        self._checkpoint_id = self._read_position = 0
+        self._wait = Wait(link, resend_s)
+        self._unstored, self._ignored = Failures(link), Failures(link)
+
+    def has_room(self) -> bool:
+        return self._unconfirmed_bytes < WINDOW_BYTES
+
+    def is_late(self) -> bool:
+        return self.stored < self.sequence and self._wait.is_late()
+
+    def add(
+        self,
+        kind: Kind,
+        value1: int = 0,
+        value2: int = 0,
+        body: bytes = b"",
+        *,
+        stamps: Sequence[Stamp] = (),
+        needs_outcome: bool = False,
+    ) -> int:
+        link = self._link
+        data = Record(kind, link.node, self.session, self.sequence + 1, value1, value2, body).pack()
+        if self.stored == self.sequence:
+            self._wait.restart()
+        self.sequence += 1
+        self.added_at = link.real_now
+        self._records[self.sequence] = Unconfirmed(kind, data, self.added_at, stamps, needs_outcome)
+        self._unconfirmed_bytes += len(data)
+        self.unconfirmed_messages += len(stamps)
+        self._send(self.sequence)
+        return self.sequence
+
+    def add_checkpoint(self, data: bytes) -> None:
+        """A checkpoint is sent only once. If it is lost, the next one serves instead."""
+
+        def on_reply(_: Reply) -> None:
+            self.awaits_checkpoint_ack = False
+
+        self._link.forget(self._checkpoint_id)
+        self._checkpoint_id = self._link.send(Append(data, is_checkpoint=True), on_reply)
+        self.awaits_checkpoint_ack = True
+
+    def confirm(self) -> Unconfirmed:
+        """The oldest record was read back."""
+        self.confirmed += 1
+        record = self._records.pop(self.confirmed)
+        self._unconfirmed_bytes -= len(record.data)
+        self.unconfirmed_messages -= len(record.stamps)
+        self._ignored.clear()
+        if self.stored < self.confirmed:
+            self._advance()
+        attempts = self._attempts
+        while len(attempts) > LATE_ACKS and attempts[LATE_ACKS].sequence <= self.confirmed:
+            self._link.forget(attempts.popleft().request_id)
+        return record
+
+    def can_skip_to(self, sequence: int) -> bool:
+        """Whether we can do without reading back our records up to this one."""
+        skipped = islice(self._records.values(), max(0, sequence - self.confirmed))
+        return not any(record.needs_outcome for record in skipped)
+
+    def on_tick(self, read_position: int) -> None:
+        self._read_position = read_position
+        if self.confirmed < self.stored and self._oldest().position <= read_position:
+            self._count_failure(self._ignored)  # it was lost after its ack, or came out of order
+            self.stored = self.confirmed
+            self.resend()
+        elif self.stored < self.sequence and self._wait.is_over():
+            self._count_failure(self._unstored)
+            self.resend()
+
+    def on_end_found(self, last_position: int, asked_at: float) -> None:
+        """If the stream ends before a record that was acked earlier, its server has lost that."""
+        stored = islice(self._records.values(), self.stored - self.confirmed)
+        if any(record.position > last_position and record.acked_at < asked_at for record in stored):
+            self.stored = self.confirmed
+            self.resend()
+
+    def resend(self) -> None:
+        self._wait.restart()
+        for sequence in range(self.stored + 1, self.sequence + 1):
+            self._send(sequence)
+
+    def _oldest(self) -> Unconfirmed:
+        return self._records[self.confirmed + 1]
+
+    def _send(self, sequence: int) -> None:
+        attempt = _Attempt(sequence)
+        request = Append(self._records[sequence].data)
+        attempt.request_id = self._link.send(request, partial(self._on_reply, attempt))
+        self._attempts.append(attempt)
+
+    def _on_reply(self, attempt: _Attempt, reply: Reply) -> None:
+        if isinstance(reply, Refusal) and attempt.sequence == self.stored + 1:
+            self._count_failure(self._unstored, reply)
+        if not isinstance(reply, Ack):
+            return
+        if attempt.ack and attempt.ack != reply:
+            self._check_second_ack(attempt.sequence, attempt.ack, reply)
+        attempt.ack = reply
+        self._link.heard()
+        self._link.known_end = max(self._link.known_end, reply.position)
+        if attempt.sequence == self.stored + 1:
+            record = self._records[attempt.sequence]
+            record.position, record.acked_at = reply.position, self._link.now
+            self._advance()
+
+    def _check_second_ack(self, sequence: int, first: Ack, second: Ack) -> None:
+        """Either the append was repeated on its way and stored twice, or two streams stored it."""
+        problem = two_streams(self._link.stream_name, first, second)
+
+        def on_answer(position: int, reply: Reply) -> None:
+            if isinstance(reply, Stored):
+                record = unpack(reply.data)
+                if not record or (record.session, record.sequence) != (self.session, sequence):
+                    fail_member(problem)
+            elif position > self._read_position:  # or else it may just have been trimmed
+                fail_member(problem)
+
+        if first.domain != second.domain:
+            fail_member(problem)
+        for position in first.position, second.position:
+            request = GetRecord(position)
+            Call(self._link, request, partial(on_answer, position), expected=[NO_MESSAGE])
+
+    def _advance(self) -> None:
+        self.stored += 1
+        self._wait.restart()
+        self._unstored.clear()
+
+    def _count_failure(self, failures: Failures, refusal: Refusal | None = None) -> None:
+        if reason := failures.add(refusal):
+            fail_member(reason)
+
+
+def two_streams(stream_name: str, *acks: Ack | None) -> str:
+    domains = " and ".join(sorted({repr(ack.domain) for ack in acks if ack and ack.domain}))
+    return (
+        f"another JetStream, as on a hub or a leaf node, also has a stream for the subjects of "
+        f"{stream_name}{domains and f' (answers came from the domain {domains})'}. With two "
+        "streams, two members could hold one lock. Keep one, and give every member its domain=."
+    )

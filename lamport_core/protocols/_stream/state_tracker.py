@@ -1,0 +1,137 @@
+"""Keeps a member's StreamState up to date, and writes its checkpoints.
+
+A member that delivers nothing needs only the state. If it cannot keep up with the stream, it skips
+ahead to the latest checkpoint. Any member does that if the records that it needs next are gone.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from ...errors import DecodeError
+from . import checkpoints, records
+from .checksums import Comparer
+from .link import Call, Link, fail_member
+from .opening import read_checkpoint
+from .outbox import Outbox
+from .reader import Reader
+from .records import Record
+from .refusals import NO_MESSAGE
+from .server import Delivery, GetRecord, Info, Reply
+from .state import StreamState
+
+SKIP_AFTER_S = 1.0
+# A checkpoint is put off until the stream has grown by this much for each lock request in it.
+# Otherwise very many open requests would be written again and again.
+CHECKPOINT_BYTES_PER_REQUEST = 32
+_ADVICE = (
+    "Every member needs the last checkpoint and all after it: raise the limits and join again. If "
+    "that fails too, the stream must be deleted."
+)
+
+
+class StateTracker:
+    def __init__(
+        self,
+        link: Link,
+        outbox: Outbox,
+        info: Info,
+        state: StreamState,
+        *,
+        on_applied: Callable[[Delivery, Record | None, int], None],
+        on_skipped: Callable[[], None],
+        on_idle: Callable[[], None],
+    ) -> None:
+        self._link, self._outbox, self._info, self.state = link, outbox, info, state
+        self._on_applied, self._on_skipped, self._on_idle = on_applied, on_skipped, on_idle
+        self.comparer = Comparer(link)
+        self._bytes_since_checkpoint = 0
+        self._kept_up_at = link.now
+        self._call: Call | None = None
+        self._reported_large_state = False
+        self._start_reader()
+
+    def on_tick(self, may_skip: bool) -> None:
+        self.reader.on_tick()
+        if self.reader.is_verified:
+            self.comparer.on_tick(self.state)
+        if not may_skip or not self.reader.backlog or self._call:
+            self._kept_up_at = self._link.now
+        elif self._link.now - self._kept_up_at >= SKIP_AFTER_S:
+            self._get_checkpoint(must_skip=False)
+
+    def _start_reader(self) -> None:
+        self._name_stream()
+        self.reader = Reader(
+            self._link,
+            self.state.position,
+            on_record=self._on_delivery,
+            on_history_lost=partial(self._get_checkpoint, must_skip=True),
+            fail=fail_member,
+            on_idle=self._on_idle,
+            on_end_found=self._outbox.on_end_found,
+        )
+
+    def _name_stream(self) -> None:
+        if self.state.position and not self.state.stream_id:  # its first record gives it no id
+            self.state.stream_id = self._info.created
+
+    def _on_delivery(self, delivery: Delivery) -> None:
+        state, data, time_before = self.state, delivery.data, self.state.time
+        try:
+            record = state.apply(data, delivery.server_ms)
+        except DecodeError as error:
+            fail_member(self._link.unreadable(delivery.position, error))
+        self._name_stream()
+        self.comparer.on_record(state, data)
+        if not delivery.backlog:
+            self._kept_up_at = self._link.now
+        self._bytes_since_checkpoint += len(data)
+        if records.is_checkpoint(data):
+            self._bytes_since_checkpoint = 0
+        elif record and record.session == self._outbox.session and not state.bytes_since_checkpoint:
+            self._write_checkpoint()
+        self._on_applied(delivery, record, time_before)
+
+    def _write_checkpoint(self) -> None:
+        requests = sum(len(lease.lock_names) for lease in self.state.leases.values())
+        if self._bytes_since_checkpoint < CHECKPOINT_BYTES_PER_REQUEST * requests:
+            return
+        self._bytes_since_checkpoint = 0
+        data, limit = checkpoints.pack(self.state), self._info.max_message_bytes
+        if len(data) <= limit:
+            self._outbox.add_checkpoint(data)
+        elif not self._reported_large_state:
+            self._reported_large_state = True
+            self._link.warn(
+                f"writes no checkpoints for now: with {requests} lock requests and "
+                f"{len(self.state.sessions)} nodes, one has {len(data)} bytes, past the server's "
+                f"limit of {limit}. Joining is slower meanwhile, and needs more history."
+            )
+
+    def _get_checkpoint(self, must_skip: bool) -> None:
+        if self._call:
+            self._call.cancel()
+        on_answer = partial(self._on_checkpoint, must_skip)
+        self._call = Call(self._link, GetRecord(None), on_answer, expected=[NO_MESSAGE])
+
+    def _on_checkpoint(self, must_skip: bool, reply: Reply) -> None:
+        self._call, position = None, self.state.position
+        later = read_checkpoint(self._link, reply)
+        # By choice, we skip only if that saves at least the records between two checkpoints.
+        is_ahead = later and (later.position if must_skip else later.checkpoint_position) > position
+        if later and is_ahead and self._can_skip_to(later):
+            self._link.inform(f"is behind, and skips from record {position} to {later.position}")
+            later.stream_id = self.state.stream_id or later.stream_id
+            self.reader.close()
+            self.state = later
+            self._start_reader()
+            self._on_skipped()
+        elif must_skip:
+            fail_member(self._link.history_lost(position + 1, _ADVICE))
+
+    def _can_skip_to(self, later: StreamState) -> bool:
+        outbox, session = self._outbox, later.sessions.get(self._link.node)
+        if session and session.id == outbox.session:
+            sequence = session.last_sequence
+            return outbox.confirmed <= sequence <= outbox.sequence and outbox.can_skip_to(sequence)
+        return not outbox.confirmed  # or else we were replaced, or the stream was
