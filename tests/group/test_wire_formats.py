@@ -113,3 +113,22 @@ def test_an_expiry_loses_to_a_renewal_and_a_replaced_session_is_ignored():
         | accepted(Kind.JOIN, 1, 11, 1)
         | accepted(Kind.JOIN, 1, 44, 1, 11)
     )
+
+
+def test_after_a_newer_kind_of_record_checkpoints_stop_older_members_too(monkeypatch):
+    state = StreamState()
+    with monkeypatch.context() as newer_release:
+        newer_release.setitem(records.KIND_VERSIONS, 9, 2)
+        state.apply(Record(Kind.JOIN, 1, 11, 1).pack())
+        before = checkpoints.pack(state)
+        state.apply(newer := Record(9, 1, 11, 2).pack())
+        after = checkpoints.pack(checkpoints.unpack(checkpoints.pack(state)))
+    assert checkpoints.unpack(before).position == 1
+    for read, data in (checkpoints.unpack, after), (StreamState().apply, newer):
+        with pytest.raises(DecodeError, match="version 2: upgrade"):
+            read(data)
+
+
+def test_a_checkpoint_may_have_keys_that_we_do_not_know():
+    data = checkpoints.pack(StreamState(position=5))
+    assert checkpoints.unpack(data[:-1] + b', "later": [1]}') == StreamState(position=5)

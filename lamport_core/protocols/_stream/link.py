@@ -71,6 +71,8 @@ class Link:
         for call in list(self.calls):
             if call in self.calls:
                 call.on_tick()
+        if self._awaits_probe():
+            self.probe()
         silence_s = self.now - self._heard_at
         if silence_s > self.timeout_s:
             fail_member(self.unavailable())
@@ -89,10 +91,17 @@ class Link:
             self.last_error = "no answer"
         self._heard_at = self.now
 
+    def heard_heartbeat(self) -> None:
+        """A consumer goes on with its heartbeats even while the stream answers nothing."""
+        if not self._awaits_probe():
+            self.heard()
+
+    def _awaits_probe(self) -> bool:
+        return self.caught_up_at < self._probed_at
+
     def probe(self) -> None:
         sent_at = self.now
-        is_answered = self.caught_up_at >= self._probed_at
-        if sent_at <= self._probed_at + (0 if is_answered else PROBE_EVERY_S):
+        if sent_at <= self._probed_at + (PROBE_EVERY_S if self._awaits_probe() else 0):
             return
 
         def on_reply(reply: Reply) -> None:
@@ -171,6 +180,9 @@ class Failures:
     def clear(self) -> None:
         self._since: float | None = None
         self._final_since: float | None = None
+
+    def __bool__(self) -> bool:
+        return self._since is not None
 
     def add(self, refusal: Refusal | None = None) -> str | None:
         """Count a refusal, or else a loss. Returns the reason to give up, if there is one."""

@@ -14,7 +14,7 @@ from ..._backend import Stamp
 from ..._clocks.accepted import Clock
 from .events import Granted, Notice, Released
 from .link import Link
-from .outbox import Outbox
+from .outbox import Outbox, Unconfirmed
 from .records import Kind, Record
 from .server import HEARTBEAT_S
 from .state import RequestId, StreamState
@@ -22,6 +22,7 @@ from .state import RequestId, StreamState
 RENEWALS_PER_LEASE = 8
 # The part of its lease that a member counts on. The rest allows for clocks that run at other rates.
 TRUSTED_PART = 7 / 8
+MAX_UNSURE_ROUND_TRIPS = 3
 LONGEST_WORKING_GAP_S = 2 * HEARTBEAT_S
 
 
@@ -31,7 +32,9 @@ class _Request:
     name: str
     sequence: int = 0
     token: Stamp | None = None
-    grant_after: int = 0  # the sequence of the record that it waits for, once its turn has come
+    # Once its turn has come: the renewal that it waits for, and how many it has waited for.
+    grant_after: int = 0
+    round_trips: int = 0
 
 
 class _LastHeard(NamedTuple):
@@ -53,12 +56,15 @@ class Locks:
         self._working_s = 0.0  # a clock that runs only while the stream works
         self._worked_at = link.now
         self._last_heard: dict[int, _LastHeard] = {}  # by session
+        outbox.on_stored = self._on_stored
         self.use_state(state)
 
     # From the application
 
     def request(self, key: object, name: str) -> None:
         request = _Request(key, name)
+        if not self._by_key:  # no earlier request can have expired unseen
+            self._trust_lease_from(self._link.real_now)
         self._send(request)
         self._by_key[key] = request
         self._waiting[name] += 1
@@ -90,9 +96,17 @@ class Locks:
             self._working_s += gap_s
         self._worked_at = self._link.now
 
-    def on_confirmed(self, added_at: float) -> None:
+    def on_confirmed(self, record: Unconfirmed) -> None:
         """A record of ours is in the stream. Nobody ends our lease until a whole lease after it."""
-        self._lease_sure_until = added_at + TRUSTED_PART * self._lease_s
+        self._trust_lease_from(record.added_at)
+
+    def _on_stored(self, record: Unconfirmed) -> None:
+        """An ack does as well, if it shows that the record arrived before the lease could end."""
+        if self._link.real_now < self._lease_sure_until:
+            self._trust_lease_from(record.added_at)
+
+    def _trust_lease_from(self, start: float) -> None:
+        self._lease_sure_until = max(self._lease_sure_until, start + TRUSTED_PART * self._lease_s)
 
     def on_joined(self, server_ms: int) -> None:
         for session, lease in self._state.leases.items():
@@ -123,7 +137,7 @@ class Locks:
         self._grant_unsure()
         if record.kind == Kind.REQUEST and record.session == own_session:
             holder = state.holder(name := record.lock_name)
-            if holder and holder.sequence != record.sequence:
+            if holder and holder != (own_session, record.sequence):
                 node = state.locks[name][holder] & 0xFFFF
                 text = f"node {record.node} waits for the lock {name!r}, which node {node} holds"
                 self._link.events.append(Notice("debug", text))
@@ -154,7 +168,7 @@ class Locks:
     def _send(self, request: _Request) -> None:
         time, lease_ms = self._clock.send().time, round(self._lease_s * 1000)
         request.sequence = self._outbox.add(Kind.REQUEST, time, lease_ms, request.name.encode())
-        request.grant_after = 0
+        request.grant_after = request.round_trips = 0
         self._by_sequence[request.sequence] = request
 
     def _remove(self, request: _Request) -> None:
@@ -193,15 +207,27 @@ class Locks:
 
     def _grant_unsure(self) -> None:
         """After a pause, we can read that our turn has come when our lease has long ended. So we
-        grant only while the lease is sure, or else once a newer record of ours is read back."""
-        is_sure = self._link.real_now < self._lease_sure_until
-        while self._unsure and (is_sure or self._unsure[0].grant_after <= self._outbox.confirmed):
+        grant only while the lease is sure, and otherwise renew it first."""
+        link, outbox = self._link, self._outbox
+        is_sure = link.real_now < self._lease_sure_until
+        while self._unsure and (is_sure or self._unsure[0].grant_after <= outbox.confirmed):
             request = self._unsure.popleft()
-            if request.sequence in self._by_sequence:  # it was not withdrawn meanwhile
-                own_id = RequestId(self._outbox.session, request.sequence)
-                request.token = Stamp.from_key(self._state.locks[request.name][own_id])
-                self._stop_waiting(request)
-                self._link.events.append(Granted(request.key, request.token))
+            if request.sequence not in self._by_sequence:  # it was withdrawn
+                continue
+            request.round_trips += 1
+            if not is_sure and request.round_trips < MAX_UNSURE_ROUND_TRIPS:
+                request.grant_after = outbox.sequence + 1
+                self._unsure.append(request)
+                continue
+            if not is_sure:
+                link.warn(
+                    f"takes the lock {request.name!r} without being sure of its lease: replies "
+                    f"take longer than lease_s={self._lease_s}. Raise lease_s."
+                )
+            own_id = RequestId(outbox.session, request.sequence)
+            request.token = Stamp.from_key(self._state.locks[request.name][own_id])
+            self._stop_waiting(request)
+            link.events.append(Granted(request.key, request.token))
 
     def _end_expired_requests(self) -> None:
         lease = self._state.leases.get(self._outbox.session)

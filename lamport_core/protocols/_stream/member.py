@@ -63,7 +63,7 @@ class Member:
         self._deliveries: Deliveries | None = None
         self._after = settings.after or 0
         self._previous_session: int | None = None  # the node's session before this one
-        self._ask_id, self._ask_wait = 0, Wait(link, ASK_NODE_S)
+        self._asked_at, self._ask_wait = 0.0, Wait(link, ASK_NODE_S)
         self._hurried_patience_s: float | None = None
         self._leave_progress, self._leave_progress_at = 0, 0.0
         self._warned_of_jump = False
@@ -174,6 +174,8 @@ class Member:
             deliveries.reader.on_tick()
         if self.phase == "asking" and self._ask_wait.is_over():  # it is frozen or cut off
             self._on_node_reply(None)
+        elif self.phase == "asking" and link.now >= self._asked_at + ASK_NODE_S / 4:
+            self._ask_node()
         elif self.phase == "running":
             self._locks.on_tick()
         self._move_on()
@@ -213,13 +215,18 @@ class Member:
         self._previous_session = state.session_of(node)
         if self._previous_session:
             self.phase = "asking"
-            self._ask_id = self._link.send(AskNode(node), self._on_node_reply)
+            self._ask_node()
             self._ask_wait.restart()
         else:
             self._send_join()
 
+    def _ask_node(self) -> None:
+        self._asked_at = self._link.now
+        self._link.send(AskNode(self._settings.node), self._on_node_reply)
+
     def _on_node_reply(self, reply: Reply | None) -> None:
-        self._link.forget(self._ask_id)
+        if self.phase != "asking":
+            return
         if isinstance(reply, NodeRuns):
             fail_member(f"two members use node {self._settings.node}: another one is running")
         if reply is None:
@@ -299,8 +306,8 @@ class Member:
             self._locks.on_stream_working()
 
     def _confirm(self, time_before: int | None) -> None:
-        record = self._outbox.confirm()
-        self._locks.on_confirmed(record.added_at)
+        record = self._outbox.confirm(self.state.position)
+        self._locks.on_confirmed(record)
         if record.stamps and time_before is not None:
             self._link.events.append(Ordered(record.stamps, time_before))
 

@@ -6,7 +6,7 @@ again.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -47,11 +47,12 @@ class Outbox:
         self.confirmed = 0  # the sequence of the last record read back
         self.added_at = link.real_now  # of the last record
         self.unconfirmed_messages = 0
+        self.on_stored: Callable[[Unconfirmed], None] = lambda _: None
         self.awaits_checkpoint_ack = False
         self._records: dict[int, Unconfirmed] = {}  # by sequence
         self._unconfirmed_bytes = 0
         self._attempts: deque[_Attempt] = deque()
-        self._checkpoint_id = self._read_position = 0
+        self._checkpoint_id = self._read_position = self._confirmed_position = 0
         self._wait = Wait(link, resend_s)
         self._unstored, self._ignored = Failures(link), Failures(link)
 
@@ -59,7 +60,11 @@ class Outbox:
         return self._unconfirmed_bytes < WINDOW_BYTES
 
     def is_late(self) -> bool:
-        return self.stored < self.sequence and self._wait.is_late()
+        return self.stored < self.sequence and (bool(self._unstored) or self._wait.is_late())
+
+    def lag_s(self) -> float:
+        """How long ago the oldest record that was not yet read back was added."""
+        return self._link.real_now - self._oldest().added_at if self._records else 0
 
     def add(
         self,
@@ -93,9 +98,9 @@ class Outbox:
         self._checkpoint_id = self._link.send(Append(data, is_checkpoint=True), on_reply)
         self.awaits_checkpoint_ack = True
 
-    def confirm(self) -> Unconfirmed:
-        """The oldest record was read back."""
-        self.confirmed += 1
+    def confirm(self, position: int) -> Unconfirmed:
+        """The oldest record was read back, at this position or before."""
+        self.confirmed, self._confirmed_position = self.confirmed + 1, position
         record = self._records.pop(self.confirmed)
         self._unconfirmed_bytes -= len(record.data)
         self.unconfirmed_messages -= len(record.stamps)
@@ -153,10 +158,13 @@ class Outbox:
         attempt.ack = reply
         self._link.heard()
         self._link.known_end = max(self._link.known_end, reply.position)
-        if attempt.sequence == self.stored + 1:
+        previous = self._records.get(self.stored)
+        is_in_order = reply.position > (previous.position if previous else self._confirmed_position)
+        if attempt.sequence == self.stored + 1 and is_in_order:
             record = self._records[attempt.sequence]
             record.position, record.acked_at = reply.position, self._link.now
             self._advance()
+            self.on_stored(record)
 
     def _check_second_ack(self, sequence: int, first: Ack, second: Ack) -> None:
         """Either the append was repeated on its way and stored twice, or two streams stored it."""

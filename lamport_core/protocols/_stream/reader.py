@@ -208,7 +208,7 @@ class Reader:
         # consumer sends, we let the wait run out.
         if heartbeat.delivered <= self._received and self.position >= self._link.known_end:
             self._wait.restart()
-            self._link.heard()
+            self._link.heard_heartbeat()
             self.backlog = 0
             self._succeed()
             self._on_idle()

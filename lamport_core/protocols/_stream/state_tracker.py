@@ -1,4 +1,4 @@
-"""Keeps a member's StreamState up to date, and writes its checkpoints.
+"""Keeps a member's StreamState up to date.
 
 A member that delivers nothing needs only the state. If it cannot keep up with the stream, it skips
 ahead to the latest checkpoint. Any member does that if the records that it needs next are gone.
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ...errors import DecodeError
-from . import checkpoints, records
+from .checkpoint_writer import CheckpointWriter
 from .checksums import Comparer
 from .link import Call, Link, fail_member
 from .opening import read_checkpoint
@@ -20,9 +20,6 @@ from .server import Delivery, GetRecord, Info, Reply
 from .state import StreamState
 
 SKIP_AFTER_S = 1.0
-# A checkpoint is put off until the stream has grown by this much for each lock request in it.
-# Otherwise very many open requests would be written again and again.
-CHECKPOINT_BYTES_PER_REQUEST = 32
 _ADVICE = (
     "Every member needs the last checkpoint and all after it: raise the limits and join again. If "
     "that fails too, the stream must be deleted."
@@ -44,10 +41,9 @@ class StateTracker:
         self._link, self._outbox, self._info, self.state = link, outbox, info, state
         self._on_applied, self._on_skipped, self._on_idle = on_applied, on_skipped, on_idle
         self.comparer = Comparer(link)
-        self._bytes_since_checkpoint = 0
+        self._writer = CheckpointWriter(link, outbox, info.max_message_bytes)
         self._kept_up_at = link.now
         self._call: Call | None = None
-        self._reported_large_state = False
         self._start_reader()
 
     def on_tick(self, may_skip: bool) -> None:
@@ -85,28 +81,8 @@ class StateTracker:
         self.comparer.on_record(state, data)
         if not delivery.backlog:
             self._kept_up_at = self._link.now
-        self._bytes_since_checkpoint += len(data)
-        if records.is_checkpoint(data):
-            self._bytes_since_checkpoint = 0
-        elif record and record.session == self._outbox.session and not state.bytes_since_checkpoint:
-            self._write_checkpoint()
+        self._writer.on_record(state, delivery, record)
         self._on_applied(delivery, record, time_before)
-
-    def _write_checkpoint(self) -> None:
-        requests = sum(len(lease.lock_names) for lease in self.state.leases.values())
-        if self._bytes_since_checkpoint < CHECKPOINT_BYTES_PER_REQUEST * requests:
-            return
-        self._bytes_since_checkpoint = 0
-        data, limit = checkpoints.pack(self.state), self._info.max_message_bytes
-        if len(data) <= limit:
-            self._outbox.add_checkpoint(data)
-        elif not self._reported_large_state:
-            self._reported_large_state = True
-            self._link.warn(
-                f"writes no checkpoints for now: with {requests} lock requests and "
-                f"{len(self.state.sessions)} nodes, one has {len(data)} bytes, past the server's "
-                f"limit of {limit}. Joining is slower meanwhile, and needs more history."
-            )
 
     def _get_checkpoint(self, must_skip: bool) -> None:
         if self._call:

@@ -1,0 +1,197 @@
+"""NATS members in the simulator: they keep their promises, and planted bugs do not get through."""
+
+import inspect
+import textwrap
+from collections import Counter
+
+import pytest
+from simulator.scenarios import FAULTS, OTHERS, scenario_of, simulate
+from simulator.world import Violation
+
+from lamport_core.protocols._stream import (
+    checkpoint_writer,
+    checksums,
+    deliveries,
+    link,
+    locks,
+    member,
+    opening,
+    outbox,
+    reader,
+    state,
+    state_tracker,
+)
+
+
+def test_every_promise_is_kept_under_every_fault():
+    seen = sum(map(simulate, range(200)), Counter())
+    expected = [*FAULTS, *(scenario.__name__ for scenario in OTHERS)]
+    expected += [
+        f"{what} {fate}" for what in ("request", "reply") for fate in ("lost", "repeated", "slow")
+    ]
+    expected += ["replica lags", "lease expired", "wait cancelled", "member resumed"]
+    expected += ["skipped ahead", "reading failed", "lock granted", "message acknowledged"]
+    assert [what for what in expected if seen[what] < 3] == []
+
+
+def test_a_seed_always_does_the_same():
+    assert simulate(1) == simulate(1) != simulate(2)
+
+
+# Each has the scenario that must find it, a method, and a piece of that with its replacement.
+BUGS = {
+    "each try measures the holder's silence anew": (
+        "dead_holder",
+        locks.Locks.request,
+        "self._send(request)",
+        "self._send(request); self._last_heard.clear(); self.use_state(self._state)",
+    ),
+    "a new member does not know the age of a lease": (
+        "dead_holder",
+        locks.Locks.on_joined,
+        "if lease.server_ms:",
+        "if False:",
+    ),
+    "an outage counts against a lease": (
+        "live_holder",
+        locks.Locks.on_stream_working,
+        "< LONGEST_WORKING_GAP_S",
+        "< 1000",
+    ),
+    "a lease is ended early": ("storm", locks.Locks._is_overdue, "* 1000", "* 1400"),
+    "a lock is granted after a pause that ended the lease": (
+        "storm",
+        locks.Locks._grant_unsure,
+        "link.real_now < self._lease_sure_until",
+        "True",
+    ),
+    "a holder renews only once it has read its last renewal": (
+        "slow_holder",
+        locks.Locks.on_tick,
+        "if self._by_key and",
+        "if outbox.confirmed == outbox.sequence and self._by_key and",
+    ),
+    "a slow member never skips ahead": (
+        "slow_holder",
+        state_tracker.StateTracker.on_tick,
+        "not may_skip",
+        "True",
+    ),
+    "skipping ahead drops an outcome that is awaited": (
+        "storm",
+        outbox.Outbox.can_skip_to,
+        "record.needs_outcome",
+        "False",
+    ),
+    "only the member that made a checkpoint due writes it": (
+        "slow_holder",
+        checkpoint_writer.CheckpointWriter.on_record,
+        "is_due_now or delivery",
+        "is_due_now or False and delivery",
+    ),
+    "slowness is taken for loss": (
+        "large_message",
+        link.Wait.is_over,
+        "link.caught_up_at < self._probe_at",
+        "False",
+    ),
+    "slowness is taken for an outage": (
+        "large_message",
+        member.Member.on_tick,
+        "link.heard()",
+        "pass",
+    ),
+    "heartbeats hide an outage": (
+        "lasting_outage",
+        link.Link.heard_heartbeat,
+        "not self._awaits_probe()",
+        "True",
+    ),
+    "cancelling waits for timeout_s": (
+        "lasting_outage",
+        member.Member.leave,
+        '"leaving", hurried_patience_s',
+        '"leaving", None',
+    ),
+    "leaving does not wait for messages": (
+        "storm",
+        member.Member._check_leave,
+        "if outbox.unconfirmed_messages:",
+        "if False:",
+    ),
+    "every refusal is waited out": (
+        "final_refusal",
+        link.Failures.add,
+        "refusals.final(refusal)",
+        "None",
+    ),
+    "a second stream is created": (
+        "second_stream",
+        opening.Opening._on_test_reply,
+        "isinstance(reply, Ack)",
+        "False",
+    ),
+    "a second stream's acks are ignored": (
+        "second_stream",
+        outbox.Outbox._on_reply,
+        "attempt.ack != reply",
+        "False",
+    ),
+    "checksums are not compared": (
+        "copies_differ",
+        checksums.Comparer._fail_if,
+        "if contradiction:",
+        "if False:",
+    ),
+    "stream_id is ignored": (
+        "new_stream",
+        member.Member._on_caught_up,
+        "self._settings.stream_id not in (None, state.stream_id)",
+        "False",
+    ),
+    "a replica that lags is taken for lost writes": (
+        "storm",
+        reader.Reader.on_delivery,
+        "elif delivery.position == self.position:",
+        "else:",
+    ),
+    "a gap in the stream is read past": (
+        "storm",
+        reader.Reader.on_delivery,
+        "delivery.position == self.position + 1",
+        "delivery.position > self.position",
+    ),
+    "a record counts out of sequence": (
+        "storm",
+        state.StreamState._accept,
+        "self.sessions.get(record.node) == (record.session, record.sequence - 1)",
+        "self.session_of(record.node) == record.session",
+    ),
+    "an expiry beats a renewal": (
+        "storm",
+        state.StreamState.apply,
+        "expired.last_position == record.last_position",
+        "True",
+    ),
+    "nothing is sent again": ("storm", outbox.Outbox.resend, "self._send(sequence)", "pass"),
+    "resuming repeats part of a batch": (
+        "storm",
+        deliveries.Deliveries._apply,
+        "if before < self._after:",
+        "if False:",
+    ),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    scenario, method, right, wrong = BUGS[bug]
+    source, changed = textwrap.dedent(inspect.getsource(method)), {}
+    assert source.count(right) == 1
+    exec(source.replace(right, wrong), method.__globals__, changed)
+    owner = method.__globals__[method.__qualname__.split(".")[0]]
+    monkeypatch.setattr(owner, method.__name__, changed[method.__name__])
+    seeds = [seed for seed in range(3000) if scenario_of(seed).__name__ == scenario]
+    with pytest.raises(Violation, match=r"^seed \d+") as caught:
+        sum(map(simulate, seeds), Counter())
+    assert not isinstance(caught.value.__cause__, NameError | TypeError | AttributeError)

@@ -1,0 +1,1 @@
+"""A seeded simulation of NATS members, on virtual time. `python -m simulator` runs many seeds."""

@@ -1,0 +1,218 @@
+"""A model of the servers: one stream, its pull consumers, and the plain subjects that members
+use."""
+
+from dataclasses import dataclass, field
+from itertools import count
+
+from lamport_core.protocols._stream import refusals, server
+from lamport_core.protocols._stream.server import Refusal
+
+from .truth import Truth
+
+NO_RESPONDERS = Refusal(server.NO_RESPONDERS, "no stream answers")
+NO_LEADER = Refusal(10008, "JetStream system temporarily unavailable")
+
+
+@dataclass(eq=False)
+class OpenPull:
+    process: object
+    request_id: int
+    bytes_left: int
+    records_left: int
+    expires_at: float
+
+
+@dataclass(eq=False)
+class Consumer:
+    name: str
+    position: int  # of the last record sent
+    used_at: float
+    visible: int | None = None  # while its replica lags, the last record that it has
+    changed: dict = field(default_factory=dict)  # where its replica differs, by position
+    delivered: int = 0
+    pulls: list = field(default_factory=list)
+
+
+class JetStream:
+    def __init__(self, world):
+        self.world, self.processes = world, []
+        self._names = count(1)
+        # The faults, which a scenario sets.
+        self.loss = self.repeats = self.slowness = self.lagging = 0  # each is a probability
+        self.outage = None  # or "silent", "no responders" or "no leader"
+        self.refusal = None  # of every append, and of creating the stream
+        self.other_domain = None  # of a second stream on the same subjects
+        self.clock_offset_s = 1e6
+        self.max_batch = 10**6
+        self.consumers = {}
+        self.delete()
+
+    def delete(self):
+        self.exists, self.records, self.first, self.checkpoints = False, [], 1, []
+        self.truth, self.created = Truth(self.world), f"at {self.world.now}"
+        self.lose_consumers()
+
+    def lose_consumers(self):
+        for consumer in self.consumers.values():
+            consumer.pulls.clear()
+        self.consumers = {}
+
+    def trim(self, first):
+        self.first = max(self.first, first)
+
+    # Requests
+
+    def receive(self, process, request_id, request):
+        world = self.world
+        if self.loss and world.chance(self.loss):
+            world.note("request lost")
+            return
+        if self.repeats and world.chance(self.repeats):
+            world.note("request repeated")
+            world.after(world.rng.random(), self._handle, process, request_id, request)
+        if self.slowness and world.chance(self.slowness):
+            world.note("request slow")
+            world.after(2 * world.rng.random(), self._handle, process, request_id, request)
+        else:
+            self._handle(process, request_id, request)
+
+    def _handle(self, process, request_id, request):
+        if reply := self._answer(process, request_id, request):
+            self._reply(process, request_id, reply)
+
+    def _reply(self, process, request_id, reply):
+        size = len(reply.data) if isinstance(reply, server.Stored) else 0
+        self._send(process, size, "on_reply", request_id, reply)
+
+    def _send(self, process, size, *call):
+        world, send = self.world, process.connection.down.send
+        if self.loss and world.chance(self.loss):
+            world.note("reply lost")
+            return
+        if self.repeats and world.chance(self.repeats):
+            world.note("reply repeated")
+            world.after(world.rng.random(), send, size, process.input, *call)
+        if self.slowness and world.chance(self.slowness):
+            world.note("reply slow")
+            world.after(2 * world.rng.random(), send, size, process.input, *call)
+        else:
+            send(size, process.input, *call)
+
+    def _answer(self, process, request_id, request):
+        match request:
+            case server.Pull():
+                return self._pull(process, request_id, request)
+            case server.Announce(data):
+                for other in self.processes:
+                    self._send(other, len(data), "on_announcement", data)
+                return None
+            case server.AnswerForNode():
+                process.answers = True
+                return None
+            case server.AskNode(node):
+                return self._ask_node(process, request_id, node)
+        if self.outage:
+            return {"no responders": NO_RESPONDERS, "no leader": NO_LEADER}.get(self.outage)
+        if isinstance(request, server.Append):
+            return self._append(process, request_id, request)
+        if isinstance(request, server.CreateStream):
+            if self.refusal:
+                return self.refusal
+            self.exists = True
+        if not self.exists:
+            return Refusal(refusals.NO_STREAM, "stream not found")
+        match request:
+            case server.GetRecord(position):
+                position = position or (self.checkpoints or [0])[-1]
+                if self.first <= position <= len(self.records):
+                    return server.Stored(position, self.records[position - 1][0])
+                return Refusal(refusals.NO_MESSAGE, "no message found")
+            case server.CreateConsumer(start):
+                return self._create_consumer(start)
+        first = self.first if self.records else 0
+        return server.Info(first, len(self.records), self.created, 3, 2**20, True)
+
+    def _ask_node(self, asker, request_id, node):
+        def answer(process):
+            if process.is_running and not process.is_paused:
+                process.connection.up.send(0, self._reply, asker, request_id, server.NodeRuns())
+
+        listening = [p for p in self.processes if p.node == node and p.answers and p.is_running]
+        for process in listening:
+            process.connection.down.send(0, answer, process)
+        return None if listening else NO_RESPONDERS
+
+    def _append(self, process, request_id, request):
+        if self.other_domain is not None:
+            ack = server.Ack(10**6 + request_id, self.other_domain)
+            self.world.after(0.01, self._reply, process, request_id, ack)
+        if not self.exists:
+            return NO_RESPONDERS if self.other_domain is None else None
+        if self.refusal:
+            return self.refusal
+        self.records.append((request.data, int((self.world.now + self.clock_offset_s) * 1000)))
+        if request.is_checkpoint:
+            self.checkpoints.append(len(self.records))
+        self.truth.store(len(self.records), request.data)
+        for consumer in self.consumers.values():
+            self._serve(consumer)
+        return server.Ack(len(self.records), "")
+
+    # Consumers
+
+    def _create_consumer(self, start):
+        world, last = self.world, len(self.records)
+        consumer = Consumer(str(next(self._names)), 0, world.now)
+        if self.lagging and world.chance(self.lagging):
+            world.note("replica lags")
+            consumer.visible = last = max(0, last - world.rng.randint(1, 8))
+            world.after(2 * world.rng.random(), self._catch_up, consumer)
+        consumer.position = min(start - 1, last)  # as a real server does
+        self.consumers[consumer.name] = consumer
+        return server.Consumer(consumer.name, self.max_batch)
+
+    def _catch_up(self, consumer):
+        consumer.visible = None
+        self._serve(consumer)
+
+    def _pull(self, process, request_id, request):
+        now, consumer = self.world.now, self.consumers.get(request.consumer)
+        if consumer and not consumer.pulls and now - consumer.used_at > 10:
+            consumer = None
+        if not consumer:
+            return NO_RESPONDERS
+        expires_at = now + server.PULL_EXPIRES_S
+        pull = OpenPull(process, request_id, request.max_bytes, request.max_records, expires_at)
+        consumer.pulls.append(pull)
+        consumer.used_at = now
+        self.world.after(server.HEARTBEAT_S, self._beat, consumer, pull)
+        self._serve(consumer)
+        return None
+
+    def _beat(self, consumer, pull):
+        if pull not in consumer.pulls:
+            return
+        if self.world.now >= pull.expires_at or not pull.process.is_running:
+            consumer.pulls.remove(pull)
+            self._reply(pull.process, pull.request_id, server.PullEnded(False))
+        else:
+            self._reply(pull.process, pull.request_id, server.Heartbeat(consumer.delivered))
+            self.world.after(server.HEARTBEAT_S, self._beat, consumer, pull)
+
+    def _serve(self, consumer):
+        last = len(self.records) if consumer.visible is None else consumer.visible
+        while consumer.pulls and (position := max(consumer.position + 1, self.first)) <= last:
+            data, server_ms = self.records[position - 1]
+            data, pull = consumer.changed.get(position, data), consumer.pulls.pop(0)
+            if len(data) > pull.bytes_left:
+                self._reply(pull.process, pull.request_id, server.PullEnded(True))
+                continue
+            consumer.position, consumer.delivered = position, consumer.delivered + 1
+            delivery = server.Delivery(
+                consumer.name, consumer.delivered, position, server_ms, last - position, data
+            )
+            self._send(pull.process, len(data), "on_delivery", delivery)
+            pull.bytes_left -= len(data)
+            pull.records_left -= 1
+            if pull.bytes_left and pull.records_left:  # or else it ends without a word
+                consumer.pulls.append(pull)

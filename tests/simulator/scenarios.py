@@ -1,0 +1,359 @@
+"""Each scenario brings faults, then ends them, and says what must have happened by when."""
+
+from contextlib import ExitStack
+from unittest.mock import patch
+
+from lamport_core.protocols._stream import deliveries, outbox, reader, records, state
+from lamport_core.protocols._stream.server import Refusal
+
+from .jetstream import JetStream
+from .process import Process
+from .world import Violation, World
+
+LOCKS = "a", "b"
+
+
+class Run:
+    def __init__(self, world):
+        self.world, self.rng = world, world.rng
+        self.jetstream, self.processes = JetStream(world), []
+        self.lease_s = self.rng.choice([1.6, 2.5])
+        self.is_working = True
+
+    @property
+    def running(self):
+        return self.jetstream.processes[:]
+
+    def start(self, node, **options):
+        options = {"lease_s": self.lease_s, "timeout_s": 40, **options}
+        self.processes.append(process := Process(self.world, self.jetstream, node, **options))
+        return process
+
+    def join(self, *nodes, **options):
+        processes = [self.start(node, **options) for node in nodes]
+        self.wait(lambda: all(p.is_open or p.failure for p in processes), 3, "joining")
+        return processes
+
+    def wait(self, condition, limit_s, what):
+        self.world.run_until(condition, limit_s, what)
+
+    def hold(self, process):
+        process.lock("a")
+        self.wait(lambda: process.holding, 1, "taking a free lock")
+
+    def work(self, process):
+        """Random calls, each of which may be given up at any step."""
+        if not (self.is_working and process.is_running):
+            return
+        rng, choice = self.rng, self.rng.random()
+        if choice < 0.45:
+            process.broadcast(rng.randint(1, 3), rng.choice([0, 0, 0, 900]), choice < 0.25)
+        elif choice < 0.65:
+            key = process.lock(rng.choice(LOCKS))
+            self.world.after(rng.choice([0.002, 0.1, 1, 4]) * rng.random(), process.unlock, key)
+        elif choice < 0.9:
+            process.read()
+        self.world.after(rng.expovariate(5), self.work, process)
+
+    def settle(self, limit_s):
+        """With no more faults, every call ends, every reader gets all, and everybody can leave."""
+
+        def finish(process):
+            for key in list(process.holding):
+                process.unlock(key)
+            process.read()
+            is_busy = process.awaited or process.waiting or process.holding or process.releasing
+            return process.is_open and not is_busy
+
+        def is_stored(process):
+            return not process.sent or process.sent[-1] in self.jetstream.truth.stamps
+
+        def is_done():
+            finished = [finish(process) for process in self.running]
+            return all(finished) and all(is_stored(p) and p.has_read_all for p in self.running)
+
+        def have_left():
+            for process in self.running:
+                process.leave()
+            return not self.running
+
+        self.is_working = False
+        self.wait(is_done, limit_s, "finishing every call")
+        self.wait(have_left, limit_s, "leaving")
+
+    def expect_failures_only(self, *causes):
+        for process in self.processes:
+            for failure in filter(None, (process.failure, process.read_failure)):
+                self.world.check(any(cause in failure for cause in causes), failure)
+
+    def expect_failure(self, processes, cause, limit_s):
+        self.wait(lambda: all(p.failure for p in processes), limit_s, f"failing with {cause!r}")
+        self.expect_failures_only(cause)
+
+
+def storm(run):
+    """Every kind of fault that a group must survive, at random."""
+    world, rng, jetstream = run.world, run.rng, run.jetstream
+    may_trim, doubled = world.chance(0.25), set()
+    for fault in "loss", "repeats", "slowness":
+        setattr(jetstream, fault, rng.choice([0, 0, 0.01, 0.08]))
+    jetstream.lagging, jetstream.max_batch = rng.choice([0, 0.5]), rng.choice([5, 10**6, 10**6])
+
+    def start(node, before=None):
+        options = {"deliver": world.chance(0.8), "after": rng.choice([0, 0, None])}
+        if before and before.last_delivered:
+            world.note("member resumed")
+            options["after"] = max(0, before.last_delivered.time - rng.randrange(3))
+            options["stream_id"] = before.member.state.stream_id
+        run.work(run.start(node, **options))
+
+    def end_outage():
+        jetstream.outage = None
+
+    def strike():
+        if not (run.is_working and run.running):
+            return
+        victim, seconds = rng.choice(run.running), 4 * rng.random() ** 2
+        fault = rng.choice(FAULTS if may_trim else FAULTS[:-1])
+        world.note(fault, victim.node, f"{seconds:.2f}")
+        if fault == "crash":
+            victim.stop()
+            if not victim.has_joined:  # its join may still be on its way when the next one joins
+                doubled.add(victim.node)
+            world.after(seconds / 4, start, victim.node, victim)
+        elif fault == "leave":
+            victim.leave(hurried=world.chance(0.5))
+            start(len(run.processes) + 10)
+        elif fault == "second member on a node":
+            doubled.add(victim.node)
+            start(victim.node)
+        elif fault == "pause":
+            victim.pause(seconds)
+        elif fault == "dark link":
+            victim.connection.go_dark(seconds)
+        elif fault == "reset link":
+            victim.connection.reset(seconds / 2)
+        elif fault == "slow link":
+            rng.choice([victim.connection.up, victim.connection.down]).bytes_per_s = 4000
+        elif fault == "election":
+            jetstream.outage = rng.choice(["silent", "no responders", "no leader"])
+            jetstream.clock_offset_s = 1e6 + rng.uniform(0, 0.05)  # the new leader's clock
+            world.after(seconds, end_outage)
+        elif fault == "server restart":
+            jetstream.lose_consumers()
+            for process in run.running:
+                process.connection.reset(seconds / 2)
+        else:
+            jetstream.trim(len(jetstream.records) - rng.randrange(30))
+        world.after(rng.expovariate(1.5), strike)
+
+    for node in range(rng.randint(2, 3)):
+        start(node)
+    world.after(rng.random(), strike)
+    world.run_for(4)
+    run.is_working = False
+    jetstream.loss = jetstream.repeats = jetstream.slowness = jetstream.lagging = 0
+    world.run_for(1)  # the last restarts
+    for process in run.running:
+        process.connection.up.bytes_per_s = process.connection.down.bytes_per_s = 1e9
+    run.settle(25)
+    causes = [f"two members use node {node}:" for node in doubled]
+    run.expect_failures_only(*causes, *["history was lost"] * may_trim)
+
+
+FAULTS = [
+    *("crash", "leave", "second member on a node", "pause", "dark link", "reset link"),
+    *("slow link", "election", "server restart", "trim"),
+]
+
+
+def dead_holder(run):
+    """Short tries get the lock one lease after its holder died, and not before."""
+    world, rng = run.world, run.rng
+    holder, other = run.join(0, 1, deliver=False)
+    run.hold(holder)
+    world.run_for(rng.random())
+    holder.stop()
+    died_at, waiter, is_busy, is_new = world.now, other, world.chance(0.5), world.chance(0.5)
+    while not waiter.grants:
+        world.check(world.now < died_at + run.lease_s + 2, "a dead holder's lock stays taken")
+        for _ in range(6 * is_busy):  # so that checkpoints come after the holder's last record
+            other.broadcast()
+        if is_new:
+            (waiter,) = run.join(len(run.processes), deliver=False)
+        key = waiter.lock("a")
+        world.run_for(0.15)
+        waiter.unlock(key)
+        if is_new:
+            waiter.leave()
+        world.run_for(0.3 * rng.random())
+    run.expect_failures_only()
+
+
+def live_holder(run):
+    """An outage that the waiter saw too does not count against the holder's lease."""
+    world, rng, jetstream = run.world, run.rng, run.jetstream
+    holder, waiter = run.join(0, 1, lease_s=4)
+    run.hold(holder)
+    waiter.lock("a")
+    world.run_for(rng.random())
+    seconds = rng.uniform(3, 6)
+    if world.chance(0.5):
+        jetstream.lose_consumers()
+        for process in run.running:
+            process.connection.reset(seconds + 0.5 * rng.random())
+    else:
+        jetstream.outage = rng.choice(["silent", "no responders", "no leader"])
+    world.run_for(seconds)
+    jetstream.outage = None
+    world.run_for(3)
+    world.check(holder.holding, "an outage cost a live holder its lock")
+    run.settle(3)
+    run.expect_failures_only()
+
+
+def large_message(run):
+    """A message that takes longer than timeout_s is stored once, and arrives."""
+    world, seconds, size = run.world, run.rng.uniform(1, 5), 50_000
+    (sender,) = run.join(0, timeout_s=2, deliver=False)
+    sender.connection.up.bytes_per_s = size / seconds
+    sender.broadcast(size=size)
+    run.wait(lambda: not sender.awaited or sender.failure, seconds + 0.5, "sending")
+    sender.leave()
+    joiner = run.start(1, timeout_s=2)
+    joiner.connection.down.bytes_per_s = size / seconds
+    run.wait(lambda: joiner.is_open or joiner.failure, seconds + 1.5, "joining")
+    run.settle(2 * seconds + 2)
+    world.check(not run.jetstream.truth.copies, "a record was sent again, though none was lost")
+    run.expect_failures_only()
+
+
+def slow_holder(run):
+    """A holder that cannot keep up with the stream keeps its lock, and soon ends its block."""
+    world = run.world
+    holder, sender = run.join(0, 1, deliver=False)
+    run.hold(holder)
+    sender.lock("a")
+    holder.connection.down.bytes_per_s = run.rng.uniform(4000, 7000)
+    for _ in range(100):
+        sender.broadcast(size=2000)
+        world.run_for(0.1)
+    world.check(not world.seen["lease expired"], "a slow holder lost its lock")
+    world.check(
+        world.seen["skipped ahead"] or holder.failure, "a slow holder fell ever further behind"
+    )
+    run.settle(40)
+    run.expect_failures_only()
+
+
+def lasting_outage(run):
+    """Every call ends within timeout_s, and a hurried leave within about a second."""
+    world, rng, jetstream = run.world, run.rng, run.jetstream
+    hurried, patient, idle = run.join(0, 1, 2, timeout_s=3)
+    fault = rng.choice(["silent", "no responders", "no leader", "dark", "down"])
+    for process in run.running:
+        if fault == "dark":
+            process.connection.go_dark(100)
+        elif fault == "down":
+            process.connection.reset(100)
+    if fault not in ("dark", "down"):
+        jetstream.outage = fault
+        jetstream.lose_consumers() if world.chance(0.5) else idle.lock("a")
+    hurried.broadcast()
+    patient.broadcast()
+    world.run_for(0.3 * rng.random())
+    hurried.leave(hurried=True)
+    patient.leave()
+    run.wait(lambda: hurried.has_left, 1, "a hurried leave")
+    run.expect_failure([patient, idle], "unavailable for timeout_s", 4.5)
+
+
+def final_refusal(run):
+    """A refusal that waiting cannot cure ends the call at once."""
+    if run.world.chance(0.5):
+        run.jetstream.refusal = Refusal(10113, "account requires a stream config to have max bytes")
+        run.expect_failure([run.start(0)], "max_bytes=", 1.5)
+    else:
+        (process,) = run.join(0)
+        run.jetstream.refusal = Refusal(10002, "resource limits exceeded for account")
+        process.broadcast()
+        run.expect_failure([process], "Free some space", 3)
+
+
+def second_stream(run):
+    """A stream in another domain stores our subjects too."""
+    world, jetstream = run.world, run.jetstream
+    if world.chance(0.5):
+        jetstream.other_domain = "hub"
+        run.expect_failure([run.start(0)], "domain=", 3)
+        world.check(not jetstream.exists, "a second stream was created")
+    else:
+        (process,) = run.join(0)
+        jetstream.other_domain = run.rng.choice(["hub", ""])
+        process.broadcast()
+        run.expect_failure([process], "domain=", 1)
+
+
+def copies_differ(run):
+    """If members read different records, all of them fail."""
+    world, jetstream = run.world, run.jetstream
+    processes = run.join(0, 1, 2)
+    world.run_for(0.2)
+    for process in processes:
+        process.checks_truth = False
+        run.work(process)
+    position = len(jetstream.records) + run.rng.randint(1, 20)
+    consumers = [c for c in jetstream.consumers.values() if c.pulls]
+    run.rng.choice(consumers).changed = {position: records.Record(5, 99, 99, 99).pack()}
+    run.wait(lambda: len(jetstream.records) >= position, 15, "the work")
+    run.is_working = world.chance(0.5)
+    run.expect_failure(processes, "copies of the stream differ", 3)
+
+
+def new_stream(run):
+    """A stamp is not taken to a stream that was deleted and made again."""
+    (first,) = run.join(0)
+    first.broadcast()
+    run.settle(2)
+    run.jetstream.delete()
+    if run.world.chance(0.7):
+        (other,) = run.join(1)
+        for _ in range(run.rng.randrange(40)):
+            other.broadcast(count=20)
+        run.settle(3)
+    after, stream_id = first.last_delivered.time, first.member.state.stream_id
+    run.expect_failure([run.start(0, after=after, stream_id=stream_id)], "stream_id", 3)
+
+
+OTHERS = [
+    *(dead_holder, live_holder, large_message, slow_holder, lasting_outage),
+    *(final_refusal, second_stream, copies_differ, new_stream),
+]
+
+
+def scenario_of(seed):
+    """Two seeds in three are storms."""
+    return storm if seed % 3 else OTHERS[seed // 3 % len(OTHERS)]
+
+
+def simulate(seed, verbose=False):
+    """Returns a count of what happened, or raises Violation."""
+    world = World(seed, verbose)
+    rng, scenario = world.rng, scenario_of(seed)
+    # Small limits, so that a short run meets them all.
+    limits = [
+        (state, "MIN_RECORD_BYTES", state.CHECKPOINT_EVERY_BYTES // rng.choice([6, 16])),
+        (deliveries, "CACHE_BYTES", rng.choice([0, 2000, 10**6])),
+        (deliveries, "READ_AHEAD_BYTES", rng.choice([1000, 10**6])),
+        (reader, "PULL_BYTES", rng.choice([1000, 4000])),
+        (outbox, "WINDOW_BYTES", 6000),
+    ]
+    with ExitStack() as stack:
+        for limit in limits:
+            stack.enter_context(patch.object(*limit))
+        try:
+            scenario(Run(world))
+        except Exception as error:
+            raise Violation(f"seed {seed} ({scenario.__name__}): {error}") from error
+    world.seen[scenario.__name__] += 1
+    return world.seen

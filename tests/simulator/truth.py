@@ -1,0 +1,85 @@
+"""What a stream's records mean, worked out naively as each is stored, to check the members by."""
+
+from types import SimpleNamespace
+
+from lamport_core import Stamp
+from lamport_core.protocols._batches import unpack_batch
+from lamport_core.protocols._stream.records import Kind, unpack
+
+# A lease may end this much early: a waiter's clock can be fast, and the server's can step.
+SHORTEST_LEASE = 0.9
+
+
+class Truth:
+    def __init__(self, world):
+        self.world = world
+        self.time = 0
+        self.messages = []  # (stamp, data), in order
+        self.stamps = {}  # by data, which is unique
+        self.sessions = {}  # (session, sequence), by node
+        self.last_record = {}  # (position, virtual time), by session
+        self.queue = []  # the open requests for all locks, oldest first
+        self.requests = {}  # every request, by the key of its token
+        self.copies = 0  # records that were stored again, or out of order
+
+    def store(self, position, data):
+        record = unpack(data)
+        if not record or record.kind == Kind.CHECKPOINT:
+            return
+        session, sequence = self.sessions.get(record.node, (0, 0))
+        if record.kind == Kind.JOIN:
+            counts = session == record.replaced_session
+        else:
+            counts = (record.session, record.sequence) == (session, sequence + 1)
+        if not counts:
+            self.copies += 1
+            return
+        self.sessions[record.node] = record.session, record.sequence
+        self.last_record[record.session] = position, self.world.now
+        if record.kind == Kind.DATA:
+            for sent, payload in zip(*unpack_batch(record.body, 0), strict=True):
+                self.world.check(payload not in self.stamps, f"{payload[:20]} is stored twice")
+                self.stamps[payload] = self._next_stamp(sent.time, record.node)
+                self.messages.append((self.stamps[payload], payload))
+        elif record.kind == Kind.REQUEST:
+            token = self._next_stamp(record.sender_time, record.node)
+            request = SimpleNamespace(record=record, token=token, end=None, has_held=False)
+            self.queue.append(request)
+            self.requests[token.key] = request
+        elif record.kind == Kind.RELEASE:
+            self._end("released", record.session, record.request_sequence)
+        elif record.kind == Kind.LEAVE:
+            self._end("released", record.session)
+        elif record.kind == Kind.EXPIRE:
+            self._expire(record)
+        for request in self.queue:
+            request.has_held |= self.holder(request.record.lock_name) is request
+
+    def holder(self, name):
+        return next((request for request in self.queue if request.record.lock_name == name), None)
+
+    def _next_stamp(self, sent_time, node):
+        self.time = max(sent_time, self.time + 1)
+        return Stamp(self.time, node)
+
+    def _expire(self, record):
+        position, heard_at = self.last_record[record.expired_session]
+        if position == record.last_position:
+            for request in self._end("expired", record.expired_session):
+                self.world.note("lease expired", request.record.node)
+                silence_s, lease_s = self.world.now - heard_at, request.record.lease_ms / 1000
+                self.world.check(
+                    silence_s >= SHORTEST_LEASE * lease_s,
+                    f"a lease of {lease_s} s was ended after {silence_s:.3f} s",
+                )
+
+    def _end(self, how, session, sequence=None):
+        ended = [
+            request
+            for request in self.queue
+            if request.record.session == session and sequence in (None, request.record.sequence)
+        ]
+        for request in ended:
+            request.end = how
+            self.queue.remove(request)
+        return ended
