@@ -8,9 +8,9 @@ LOGS ?= examples/atlasmart.jsonl
 C_FLAGS := -std=c11 -O2 -g -Wall -Wextra -Werror -Isrc/core
 C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
-SEEDS := $(sort $(wildcard tests/c/seeds/*))
+C_SEEDS := $(sort $(wildcard tests/c/seeds/*))
 
-.PHONY: run test bench bench-logs bench-groups contention contention-figures bench-check lint test-c fuzz chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
+.PHONY: run test bench bench-logs bench-groups contention contention-figures bench-check lint test-c fuzz simulate chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
@@ -65,7 +65,7 @@ test-c:
 	$(CC) $(C_TEST) -fsanitize=thread -o build/tsan && build/tsan
 	$(CC) $(C_TEST) $(SANITIZE) -o build/asan && build/asan
 	$(CC) $(C_TEST) -o build/plain && build/plain
-	$(CC) $(C_FLAGS) -Og $(SANITIZE) tests/c/run_seeds.c -o build/seeds && build/seeds 4000 $(SEEDS)
+	$(CC) $(C_FLAGS) -Og $(SANITIZE) tests/c/run_seeds.c -o build/seeds && build/seeds 4000 $(C_SEEDS)
 
 # Needs clang. An input that fails is saved in build/, and `build/fuzz FILE` runs it again.
 # Tracing comparisons makes it several times slower, and the dictionary has what it would find.
@@ -76,6 +76,10 @@ fuzz:
 	    tests/c/fuzz_logs.c -o build/fuzz
 	build/fuzz -max_total_time=$(SECONDS) -max_len=2048 -timeout=10 -dict=tests/c/fuzz_logs.dict \
 	    -artifact_prefix=build/ $(ARGS) build/corpus tests/c/seeds
+
+SEEDS ?= 100000
+simulate: $(VENV)/.built
+	PYTHONPATH=tests $(BIN)/python -m simulator --seeds $(SEEDS) $(ARGS)
 
 # Faults go on for SECONDS, and SEED chooses them. SERVER is a Debian suite, such as trixie or sid,
 # whose nats-server is fetched and used in place of the installed one.
@@ -90,7 +94,7 @@ test-aarch64:
 	@mkdir -p build
 	aarch64-linux-gnu-gcc $(C_TEST) -static -o build/aarch64 && qemu-aarch64 build/aarch64
 	aarch64-linux-gnu-gcc $(C_FLAGS) tests/c/run_seeds.c -static -o build/aarch64-seeds
-	qemu-aarch64 build/aarch64-seeds 4000 $(SEEDS)
+	qemu-aarch64 build/aarch64-seeds 4000 $(C_SEEDS)
 
 test-aarch64-python:
 	PYTHON=$(PYTHON) .ci/test-aarch64-python $(ARGS)
