@@ -19,6 +19,8 @@ from helpers import needs_unix
 
 from lamport_core import trace
 
+needs_sigstop = pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs SIGSTOP")
+
 # A shell leaves Ctrl-C ignored in what it starts in the background.
 COMMAND = """
 import signal, sys, lamport_core.cli
@@ -139,7 +141,7 @@ def rotate(how):
         os.remove("app.log.1")
 
 
-@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs SIGSTOP")
+@needs_sigstop
 @pytest.mark.parametrize(
     "how", ["rename", "rename, compress", "copy", "copy, compress", "copy, hole"]
 )
@@ -175,10 +177,6 @@ def test_a_line_between_the_copy_and_the_truncation_doubles_nothing(start, count
     assert interrupt(process) == ("", "")
 
 
-@pytest.mark.skipif(
-    sys.platform == "win32",
-    reason="Windows cannot replace an open file, and its symbolic links need a privilege",
-)
 @pytest.mark.parametrize("count", [2, 500])
 def test_a_generation_that_grows_after_it_was_closed(start, count):
     files = {"app.log.2": range(count), "app.log.1": [count], "app.log": [count + 1]}
@@ -195,6 +193,7 @@ def test_a_generation_that_grows_after_it_was_closed(start, count):
     assert interrupt(process) == ("", "")
 
 
+@needs_sigstop
 def test_a_copy_that_is_overwritten_in_place(start):
     append("app.log", lines("a", 0))
     process, last = start("merge", "--follow", "--delay=0.1", "app.log"), 0
@@ -210,6 +209,10 @@ def test_a_copy_that_is_overwritten_in_place(start):
     assert interrupt(process) == ("", "")
 
 
+@pytest.mark.skipif(
+    sys.platform == "win32",
+    reason="Windows cannot replace an open file, and its symbolic links need a privilege",
+)
 @pytest.mark.parametrize("link", [os.symlink, os.link], ids=["symbolic", "hard"])
 def test_a_name_that_links_to_the_current_generation(start, link):
     append("app.log.1", lines("stale", 1))
