@@ -1,4 +1,4 @@
-# What test-windows and test-aarch64-python share. Each sets $cache to its own folder first.
+# What test-windows and test-aarch64-python share. Each sets $script and $cache first.
 # Downloading, translating and compiling happen outside the emulator, where they are far quicker.
 
 # Without bytecode, each of the many interpreters that the tests start takes seconds longer.
@@ -20,7 +20,8 @@ need() {
 # install_dependencies FOLDER PLATFORM PYTHON_VERSION [PACKAGE...]
 # With uv, because pip would choose the dependencies of the platform that it runs on.
 install_dependencies() {
-  [ pyproject.toml -nt "$cache/dependencies.done" ] || return 0
+  local marker=$cache/dependencies.done
+  [ pyproject.toml -nt "$marker" ] || [ "$script" -nt "$marker" ] || return 0
   "${PYTHON:-python3}" -m venv "$cache/tools"
   "$cache/tools/bin/python" - >"$cache/build-requirements.txt" <<'PYTHON'
 import tomllib
@@ -31,7 +32,7 @@ PYTHON
   quietly "$cache/tools/bin/uv" pip install --python "$cache/tools/bin/python" \
     --target "$1" --python-platform "$2" --python-version "$3" \
     --only-binary :all: --link-mode copy -r pyproject.toml --extra test pip "${@:4}"
-  touch "$cache/dependencies.done"
+  touch "$marker"
 }
 
 # build_extension COMPILER ARGUMENT... makes $cache/extension.bin, unless that is up to date.
