@@ -44,9 +44,10 @@ def run(cluster, seconds):
 def kill_holder_for_good(cluster):
     """Its node does not come back to replace it, so only the lease can free its locks.
 
-    Only one member stays, so that between its tries nobody waits for the impatient lock.
+    One member stays and makes only short tries, so that between them nobody waits for any lock.
     """
-    node, _, *others = random.Random(cluster.seed).sample(NODES, len(NODES))
+    node, waiter, *others = random.Random(cluster.seed).sample(NODES, len(NODES))
+    cluster.tell(waiter, "hurry")
     cluster.leave(*others)
     holds = cluster.expect("a holder to kill", ask_to_keep_locks(cluster, node), CALL_LIMIT_S)
     cluster.kill(node)

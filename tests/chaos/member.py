@@ -4,6 +4,7 @@ Its argument is a JSON object with the parameters of `Member`. It takes commands
 
     keep     take every lock, and stay inside
     release  go on as usual
+    hurry    wait only briefly for any lock, and pause between tries
     leave    finish the calls under way, and leave the group
 """
 
@@ -14,6 +15,7 @@ import os
 import random
 import sys
 import threading
+import time
 import traceback
 import zlib
 from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
@@ -130,7 +132,9 @@ class Member:
         chance = random.Random(f"{self.seed} {self.name} {lock}")
         while self.command != "leave":
             timeout_s = None
-            if lock == IMPATIENT_LOCK:
+            if self.command == "hurry":
+                timeout_s = LEASE_S / 2
+            elif lock == IMPATIENT_LOCK:
                 timeout_s = chance.choice([0.002, 0.05, LEASE_S / 4, LEASE_S / 2])
             try:
                 with allowing_timeout(timeout_s):
@@ -138,7 +142,10 @@ class Member:
             except GroupError as error:
                 if LOST_LOCK not in str(error):
                     raise
-            await asyncio.sleep(chance.uniform(0, 0.3))
+            if self.command == "hurry":  # Both tasks try at the same moments.
+                await asyncio.sleep(LEASE_S - time.monotonic() % LEASE_S)
+            else:
+                await asyncio.sleep(chance.uniform(0, 0.3))
 
     async def hold(self, lock, timeout_s, hold_s):
         with self.call("lock", lock, timeout_s) as record:

@@ -5,8 +5,7 @@ NODES = (0, 1, 2)
 SERVERS = (0, 1, 2)
 REPLAY_NODE = 9
 
-# Members wait for the first as long as it takes. They give up on the second sooner than a lease
-# ends, so a dead holder's lock must come free although nobody waits that long for it.
+# Members wait for the first as long as it takes, and for the second less than a lease.
 PATIENT_LOCK, IMPATIENT_LOCK = LOCKS = ("patient", "impatient")
 
 LEASE_S = 3
