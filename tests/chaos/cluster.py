@@ -54,9 +54,10 @@ class Cluster:
         with self.history as history:
             earlier = [p for p in history.processes.values() if p.node == node and p.deliveries]
             after = max((process.deliveries[-1][0] for process in earlier), default=None)
+            options = {"after": after, "stream_id": history.stream_id, "seed": self.seed}
         name = f"{node}-{next(self._process_numbers)}"
         urls = [proxy.url for proxy in self.proxies[node]] if node in NODES else self.servers.urls
-        options = {"name": name, "node": node, "urls": urls, "after": after, "seed": self.seed}
+        options |= {"name": name, "node": node, "urls": urls}
         logging.info("starting member %s", name)
         self.record("start", process=name, stamp=after)
         with (self.folder / f"{name}.log").open("w") as log:

@@ -63,6 +63,7 @@ class Process:
 class History:
     server_version: tuple
     processes: dict = field(default_factory=dict)
+    stream_id: str | None = None  # as the first member to join saw it
     faults_ended: float = math.inf
     stalls: list = field(default_factory=list)  # what the run waited for in vain
 
@@ -79,6 +80,8 @@ class History:
         match event:
             case "start":
                 process.after = stamp
+            case "joined":
+                self.stream_id = self.stream_id or fields["stream_id"]
             case "call":
                 process.calls[number] = Call(started=at, **fields)
             case "enter":

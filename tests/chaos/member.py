@@ -47,11 +47,18 @@ def allowing_timeout(timeout_s):
 
 
 class Member:
-    def __init__(self, record, name, node, urls, after, seed):
+    def __init__(self, record, name, node, urls, after, stream_id, seed):
         self.record, self.name, self.node, self.seed = record, name, node, seed
         after = Stamp(*after) if after else 0
         self.group = NatsGroup(
-            node, urls, GROUP, after=after, replicas=3, lease_s=LEASE_S, timeout_s=TIMEOUT_S
+            node,
+            urls,
+            GROUP,
+            after=after,
+            stream_id=stream_id,
+            replicas=3,
+            lease_s=LEASE_S,
+            timeout_s=TIMEOUT_S,
         )
         self.call_numbers, self.message_numbers = count(), count()
         self.command = None
@@ -61,6 +68,7 @@ class Member:
         async with AsyncExitStack() as stack:
             with self.call("join"):
                 await stack.enter_async_context(self.group)
+            self.record("joined", stream_id=self.group.stream_id)
             await (self.replay() if self.node == REPLAY_NODE else self.work())
             with self.call("leave"):
                 await stack.aclose()
