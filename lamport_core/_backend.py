@@ -27,7 +27,12 @@ __all__ = [
     "Stamp",
     "TotalOrder",
     "VectorLog",
+    "batch_follows",
     "c_api",
+    "make_stamps",
+    "pack_batch",
+    "unpack_batch",
+    "unpack_messages",
     "unwrap_cri",
     "unwrap_docker",
 ]
@@ -77,7 +82,12 @@ if TYPE_CHECKING or BACKEND == "native":
         Stamp,
         TotalOrder,
         VectorLog,
+        batch_follows,
         c_api,
+        make_stamps,
+        pack_batch,
+        unpack_batch,
+        unpack_messages,
         unwrap_cri,
         unwrap_docker,
     )
@@ -90,4 +100,11 @@ else:
     from .pure.log_scan import LogScan
     from .pure.log_table import LogTable
     from .pure.log_unwrap import unwrap_cri, unwrap_docker
+    from .pure.message_batch import (
+        batch_follows,
+        make_stamps,
+        pack_batch,
+        unpack_batch,
+        unpack_messages,
+    )
     from .pure.vector_log import VectorLog

@@ -111,3 +111,23 @@ def known_sender(node: int) -> OrderError:
 
 def not_a_peer(node: int) -> OrderError:
     return OrderError(f"node {node} is not a peer of this queue")
+
+
+def unequal_batch(stamps: int, payloads: int) -> ValueError:
+    return ValueError(f"a batch needs one payload for each stamp, got {payloads} for {stamps}")
+
+
+def batch_too_large() -> ValueError:
+    return ValueError("a batch must have fewer than 2**32 payloads, each under 4 GiB. Split it.")
+
+
+def batch_cut_short(count: int) -> DecodeError:
+    return DecodeError(f"a batch of {count} messages is cut short")
+
+
+def wrong_batch_sizes() -> DecodeError:
+    return DecodeError("the sizes in a batch do not add up to its length")
+
+
+def batch_past_max_time() -> DecodeError:
+    return DecodeError(f"the messages of a batch would pass the highest time, {MAX_TIME}")

@@ -129,6 +129,14 @@ class TotalOrder(Final):
         finally:
             self._lock.release()
 
+    def _on_messages(self, stamps: Iterable[Stamp], data: Iterable[hints.Any]) -> None:
+        """As `on_message` on each stamp with its data. Other threads may come in between."""
+        stamps, data = tuple(stamps), tuple(data)
+        if len(stamps) != len(data):
+            raise error_messages.unequal_batch(len(stamps), len(data))
+        for stamp, item in zip(stamps, data, strict=True):
+            self.on_message(stamp, item)
+
     def deliverable(self) -> list[tuple[Stamp, hints.Any]]:
         """Remove and return all that is safe now: a list of (stamp, data) in stamp order."""
         return self._exclusively(self._take, MAX_COUNT)

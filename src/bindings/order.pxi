@@ -105,15 +105,16 @@ cdef class TotalOrder:
         both its sender's latest time and the last delivered stamp. An old
         heartbeat is ignored.
         """
-        cdef uint64_t rival = 0, key = as_key(stamp)
-        cdef void *payload = NULL if data is None else <void *>data
-        cdef lc_order_status status
-        with cython.critical_section(self):
-            status = lc_order_record(&self.order, key, payload, &rival)
-            if status == LC_DONE and payload != NULL:
-                Py_INCREF(data)
-        if cython.unlikely(status != LC_DONE):
-            refuse_message(self, status, key, rival)
+        record_message(self, as_key(stamp), data)
+
+    def _on_messages(self, stamps, data):
+        """As `on_message` on each stamp with its data. Other threads may come in between."""
+        cdef tuple all_stamps = tuple(stamps), all_data = tuple(data)
+        cdef Py_ssize_t i
+        if len(all_stamps) != len(all_data):
+            raise error_messages.unequal_batch(len(all_stamps), len(all_data))
+        for i in range(len(all_stamps)):
+            record_message(self, as_key(all_stamps[i]), all_data[i])
 
     def deliverable(self):
         """Remove and return all that is safe now: a list of (stamp, data) in stamp order."""
@@ -186,6 +187,19 @@ cdef int add_sender(TotalOrder queue, int node, uint64_t after, lc_role role) ex
         raise error_messages.known_sender(node)
     if status != LC_DONE:
         raise MemoryError
+    return 0
+
+
+cdef inline int record_message(TotalOrder queue, uint64_t key, data) except -1:
+    cdef uint64_t rival = 0
+    cdef void *payload = NULL if data is None else <void *>data
+    cdef lc_order_status status
+    with cython.critical_section(queue):
+        status = lc_order_record(&queue.order, key, payload, &rival)
+        if status == LC_DONE and payload != NULL:
+            Py_INCREF(data)
+    if cython.unlikely(status != LC_DONE):
+        refuse_message(queue, status, key, rival)
     return 0
 
 

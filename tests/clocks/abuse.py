@@ -19,6 +19,7 @@ from lamport_core import (
     TotalOrder,
     kombu,
 )
+from lamport_core._backend import make_stamps, pack_batch, unpack_batch, unpack_messages
 
 
 class Hostile:
@@ -131,6 +132,35 @@ def no_memory():
             queue.on_message(stamp, stamp)
         assert first + queue.deliverable() == list(zip(stamps, stamps, strict=True))
     assert failures > 10
+
+
+def no_memory_for_a_batch():
+    """Whichever allocation fails, a batch is read whole or not at all."""
+    try:
+        from _testcapi import remove_mem_hooks, set_nomemory
+    except ImportError:
+        skip("this interpreter cannot make allocations fail")
+    if lamport_core.BACKEND == "pure":
+        skip("Python code can fail between any two steps")
+    stamps, payloads = make_stamps(1, 400, 0), [b"payload"] * 400
+    data, failures = pack_batch(stamps, payloads), 0
+    for call, arguments in [
+        (make_stamps, (1, 400, 0)),
+        (pack_batch, (stamps, payloads)),
+        (unpack_batch, (data, 0)),
+        (unpack_messages, (data, 0, 0)),
+    ]:
+        expected = call(*arguments)
+        for nth in [*range(10), *range(10, 800, 37)]:
+            set_nomemory(nth, nth + 1)
+            try:
+                result = call(*arguments)
+            except MemoryError:
+                result = None
+            remove_mem_hooks()
+            failures += result is None
+            assert result in (None, expected)
+    assert failures > 40
 
 
 def signals():

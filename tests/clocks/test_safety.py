@@ -84,6 +84,7 @@ def test_nothing_leaks_on_any_path(lib):
         "deep_nesting",
         "resurrection",
         "no_memory",
+        "no_memory_for_a_batch",
         "signals",
         "interrupts",
     ],
