@@ -1,6 +1,7 @@
 """Group: the public methods that MeshGroup and NatsGroup share."""
 
 import asyncio
+import warnings
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
 from time import monotonic
@@ -12,10 +13,11 @@ from .._common import checks
 from ..errors import GroupError
 from ..protocols._batches import MESSAGE_OVERHEAD_BYTES
 from ._engine import AwaitingOrder, Engine
-from ._holders import Holders
+from ._holders import GRACE_S, Holders
 from ._transport import Transport
 
 MAX_NAME_BYTES = 1024
+DEFAULT_MAX_JUMP = 2**40  # of LamportClock and FileClock
 # Sending and reading often need not wait. They still yield to the event loop this often, so that
 # heartbeats and other tasks can run.
 YIELD_EVERY_S = 0.002
@@ -48,7 +50,17 @@ class Group(ABC):
         self._transport = self._engine.transport = transport
 
     async def __aenter__(self) -> Self:
-        await self._engine.join()
+        engine = self._engine
+        if (time := engine.clock.time) > DEFAULT_MAX_JUMP:
+            warnings.warn(
+                f"the clock of node {engine.node} is at {time}. Is that a wall-clock timestamp? A "
+                f"member whose clock is far behind, with the default max_jump={DEFAULT_MAX_JUMP}, "
+                "cannot follow it and will fail. Use a clock that counts from 0, or give every "
+                "member's clock max_jump=None.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        await engine.join()
         return self
 
     async def __aexit__(self, kind: object, *_: object) -> None:
@@ -60,11 +72,22 @@ class Group(ABC):
         )
         try:
             await self._holders.stop_all(hurried=hurried)
-            await engine.leave(hurried=hurried)
-        finally:
-            await engine.close()
+        except asyncio.CancelledError:
+            # The locks must not pass on yet. Nor can we wait for their holders without limit, as
+            # one may be waiting for this task. So another task finishes the leave, perhaps later.
+            self._late_leave = asyncio.create_task(self._leave(hurried=True))
+            await asyncio.wait([self._late_leave], timeout=GRACE_S)
+            raise
+        await self._leave(hurried=hurried)
         if engine.failure and kind is None and not already_raised:
             raise GroupError(engine.failure)
+
+    async def _leave(self, *, hurried: bool) -> None:
+        try:
+            await self._holders.stop_all(hurried=hurried)  # at once, if they have all stopped
+            await self._engine.leave(hurried=hurried)
+        finally:
+            await self._engine.close()
 
     async def broadcast(self, data: Payload) -> None:
         """Queue `data` for every member, this one included. Waits only under back-pressure."""

@@ -1,9 +1,12 @@
-"""The tasks that are inside this member's locks."""
+"""The tasks that are inside this member's locks.
+
+Leaving gives up every lock, so it first sees to it that no other task is still inside one.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 
 from .._backend import Stamp
 from ..errors import GroupError
@@ -11,48 +14,62 @@ from ._engine import Engine, log, wait_for_next
 from ._transport import LockRequest
 
 GRACE_S = 1.0  # how long a leaving member lets a task finish its block
+REQUESTS_PER_LOOP_RUN = 100  # more wait their turn, so that heartbeats and leases go on
 
 
 @dataclass(eq=False)
 class _Holder:
-    task: asyncio.Task[object] | None
-    name: str
+    task: asyncio.Task[object]
+    earlier_cancels: int  # task.cancelling() when it entered its outermost lock
+    names: set[str] = field(default_factory=set)  # of the locks that it is inside
     cancelled: bool = False  # by us
+
+    def is_inside(self) -> bool:
+        # A task can end without ending its block, if it entered the lock by hand.
+        return bool(self.names) and not self.task.done()
 
 
 class Holders:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         # Two tasks can be inside one lock here, if the first has lost its lease.
-        self._inside: dict[tuple[asyncio.Task[object] | None, str], _Holder] = {}
-        self._block_ended = asyncio.Event()
-        self._closing = False
+        self._holders: dict[asyncio.Task[object], _Holder] = {}
+        self._holder_ended = asyncio.Event()
+        self._request_slots = asyncio.Semaphore(REQUESTS_PER_LOOP_RUN)
+        self._leaving_task: asyncio.Task[object] | None = None
 
     @asynccontextmanager
     async def hold(self, name: str) -> AsyncIterator[Stamp]:
         engine, task = self._engine, asyncio.current_task()
-        self._check_open()
-        if (task, name) in self._inside:
+        if task is None:
+            raise RuntimeError("a lock can be held only inside an asyncio task")
+        self._check_may_enter(task)
+        if task in self._holders and name in self._holders[task].names:
             raise RuntimeError(
                 f"this task already holds the lock {name!r}, and would wait for ever"
             )
-        request, holder = LockRequest(name), _Holder(task, name)
+        await self._request_slots.acquire()
+        engine.loop.call_soon(self._request_slots.release)
+        self._check_may_enter(task)
+        request = LockRequest(name)
         engine.transport.request_lock(request)
         engine.lock_requests.add(request)
         try:
             try:
-                token = await self._wait_for_grant(request)
-                self._inside[task, name] = holder
-                yield token
-            except asyncio.CancelledError:
-                if holder.cancelled and task and task.cancelling() == 1:
-                    raise self._stopped_error(name) from None
-                raise
+                token = await self._wait_for_grant(request, task)
+                holder = self._enter(task, name)
+                try:
+                    yield token
+                except asyncio.CancelledError:
+                    if self._was_only_cancelled_by_us(holder) and holder.names == {name}:
+                        raise GroupError(
+                            f"node {engine.node} has left this group, and stopped this task "
+                            f"inside the lock {name!r}"
+                        ) from None
+                    raise
+                finally:
+                    self._exit(holder, name)
             finally:
-                if holder.cancelled and task:
-                    task.uncancel()
-                self._inside.pop((task, name), None)
-                self._block_ended.set()
                 if engine.phase == "open":
                     engine.transport.release_lock(request)
             while not (request.released or engine.failure or engine.phase == "left"):
@@ -64,63 +81,73 @@ class Holders:
         if engine.failure or not request.released:
             raise engine.not_open_error()
 
-    async def stop_all(self, *, hurried: bool) -> None:
-        """Before leaving gives up the locks: let each block end, or else cancel its task."""
-        self._closing = True
-        if not hurried and self._running():
-            try:
-                async with asyncio.timeout(GRACE_S):
-                    await self._wait_for_blocks()
-            except TimeoutError:
-                pass
-        if self._engine.failure:  # the locks pass on by themselves, and each holder is told
-            return
-        for task, holder in {holder.task: holder for holder in self._running()}.items():
-            log.warning(
-                "node %d is leaving, so it cancels a task that is inside the lock %r",
-                self._engine.node,
-                holder.name,
-            )
-            holder.cancelled = task is not None and task.cancel()
-        await self._wait_for_blocks()
-
-    async def _wait_for_grant(self, request: LockRequest) -> Stamp:
+    async def _wait_for_grant(self, request: LockRequest, task: asyncio.Task[object]) -> Stamp:
         if request.token is not None:
             await asyncio.sleep(0)  # granted at once, but other tasks still need to run
-            self._check_open()
         while request.token is None:
-            self._check_open()
+            self._check_may_enter(task)
             await wait_for_next(request.changed)
-        self._check_open()
+        self._check_may_enter(task)
         return request.token
 
-    async def _wait_for_blocks(self) -> None:
-        def on_done(_: object) -> None:
-            self._block_ended.set()
-
-        # A task can also end without ending its block, if it entered the lock by hand.
-        for holder in self._running():
-            if holder.task:
-                holder.task.add_done_callback(on_done)
-        while self._running():
-            await wait_for_next(self._block_ended)
-
-    def _running(self) -> list[_Holder]:
-        """The holders, but for the task that is leaving."""
-        leaving = asyncio.current_task()
-        return [
-            holder
-            for holder in self._inside.values()
-            if holder.task and holder.task is not leaving and not holder.task.done()
-        ]
-
-    def _check_open(self) -> None:
+    def _check_may_enter(self, task: asyncio.Task[object]) -> None:
         self._engine.check_open()
-        if self._closing:
-            raise GroupError(f"node {self._engine.node} has left this group")
+        if self._leaving_task:
+            holder = self._holders.get(task)  # it may need an inner lock to finish its block
+            if holder is None or holder.cancelled:
+                raise GroupError(f"node {self._engine.node} has left this group")
 
-    def _stopped_error(self, name: str) -> GroupError:
-        return GroupError(
-            f"node {self._engine.node} has left this group, and stopped this task inside the "
-            f"lock {name!r}"
-        )
+    def _enter(self, task: asyncio.Task[object], name: str) -> _Holder:
+        if task not in self._holders:
+            self._holders[task] = _Holder(task, task.cancelling())
+        self._holders[task].names.add(name)
+        return self._holders[task]
+
+    def _exit(self, holder: _Holder, name: str) -> None:
+        holder.names.discard(name)
+        if not holder.names:
+            self._holders.pop(holder.task, None)
+            self._holder_ended.set()
+            if holder.cancelled:
+                holder.task.uncancel()
+
+    @staticmethod
+    def _was_only_cancelled_by_us(holder: _Holder) -> bool:
+        return holder.cancelled and holder.task.cancelling() <= holder.earlier_cancels + 1
+
+    # Leaving
+
+    async def stop_all(self, *, hurried: bool) -> None:
+        """Let each block end, or else cancel its task and wait. No task is cancelled twice."""
+        self._leaving_task = self._leaving_task or asyncio.current_task()
+        holders = [it for task, it in self._holders.items() if task is not self._leaving_task]
+        # After a failure the locks pass on by themselves, and each holder is told.
+        if not holders or self._engine.failure:
+            return
+        for holder in holders:
+            holder.task.add_done_callback(lambda _: self._holder_ended.set())
+        if hurried:  # a task that is being cancelled already still gets time for its clean-up
+            self._cancel([it for it in holders if it.task.cancelling() <= it.earlier_cancels])
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GRACE_S):
+                await self._wait_for(holders)
+        if not self._engine.failure:
+            self._cancel(holders)
+            await self._wait_for(holders)
+
+    def _cancel(self, holders: list[_Holder]) -> None:
+        if holders := [it for it in holders if it.is_inside() and not it.cancelled]:
+            log.warning(
+                "node %d is leaving, so it cancels and waits for %d task(s) inside locks, such "
+                "as %r",
+                self._engine.node,
+                len(holders),
+                min(holders[0].names),
+            )
+        for holder in holders:
+            holder.cancelled = holder.task.cancel()
+
+    async def _wait_for(self, holders: list[_Holder]) -> None:
+        for holder in holders:
+            while holder.is_inside():
+                await wait_for_next(self._holder_ended)

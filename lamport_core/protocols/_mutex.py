@@ -3,13 +3,15 @@
 In both, a node asks every peer, and requests are granted in stamp order. The request's stamp is
 therefore a fencing token. A cancelled request is released like any other.
 
-Every message has its own stamp, and channels keep each sender's order. So a message whose stamp is
-not above its sender's previous one is a duplicate.
+Channels may repeat a message. Ricart and Agrawala's algorithm also lets them reorder, since a reply
+names its request. Lamport's does not: it takes any later stamp from a peer as proof that no earlier
+request is still on its way.
 """
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, SupportsIndex
+from typing import Any, Literal, NamedTuple, SupportsIndex
 
 from .._backend import Stamp
 from .._clocks.accepted import Clock, clock_for
@@ -18,6 +20,7 @@ from ..errors import OrderError
 from ._members import checked_peers
 
 Kind = Literal["request", "reply", "release"]
+REMEMBERED_STAMPS = 1024  # how many of each peer's messages a LamportMutex remembers, at least
 
 
 class MutexMessage(NamedTuple):
@@ -35,6 +38,7 @@ class _Mutex(ABC):
         node = checks.node(node)
         # Stored pickles hold these attributes, so their names cannot change.
         self._clock = clock_for(node, clock)
+        # For each peer, the highest stamp: of any message in Lamport's, else of any request.
         self._latest = {peer: Stamp(0, peer) for peer in checked_peers(peers, node)}
         self._own: Stamp | None = None  # this node's open request
         self._others: dict[int, Stamp] = {}  # peers' requests: queued, or awaiting our reply
@@ -77,9 +81,10 @@ class _Mutex(ABC):
             raise OrderError(f"message {stamp} came from node {peer}, which is not a peer")
         if kind not in ("request", "reply", "release") or (kind == "request" and request != stamp):
             raise OrderError(f"message {stamp} is not as a mutex made it")
-        if stamp > self._latest[peer]:
+        if self._is_new(peer, message):
             self._receive(peer, message, self._clock.recv(stamp))
-            self._latest[peer] = stamp
+        else:
+            self._clock.merge(stamp)  # it may be no duplicate, but about a cancelled request
 
     def outgoing(self) -> list[tuple[int, MutexMessage]]:
         """Remove and return the messages to send, each with the peer that it is for."""
@@ -102,6 +107,9 @@ class _Mutex(ABC):
     def _holds_up(self, peer: int, own: Stamp) -> bool: ...
 
     @abstractmethod
+    def _is_new(self, peer: int, message: MutexMessage) -> bool: ...
+
+    @abstractmethod
     def _receive(self, peer: int, message: MutexMessage, now: Stamp) -> None: ...
 
     @abstractmethod
@@ -111,13 +119,43 @@ class _Mutex(ABC):
 class LamportMutex(_Mutex):
     """A fair distributed lock, at 3(N-1) messages per acquisition: request, reply and release.
 
-    Channels must lose nothing and keep each sender's order. Use it from one thread.
+    Channels must lose nothing and keep each sender's order. A message that was
+    overtaken raises OrderError when it arrives. Use it from one thread.
     """
+
+    def __init__(
+        self, node: SupportsIndex, peers: Iterable[SupportsIndex], *, clock: Clock | None = None
+    ) -> None:
+        super().__init__(node, peers, clock=clock)
+        # The stamps of each peer's last messages, rising. They tell a duplicate from a message that
+        # was overtaken. Anything older than the first is taken for a duplicate.
+        self._recent: dict[int, list[Stamp]] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"_recent": {}, **state})  # stored pickles may lack it
 
     def _holds_up(self, peer: int, own: Stamp) -> bool:
         return self._latest[peer] < own or self._others.get(peer, own) < own
 
+    def _is_new(self, peer: int, message: MutexMessage) -> bool:
+        stamp, latest = message.stamp, self._latest[peer]
+        if stamp > latest:
+            return True
+        recent = self._recent.get(peer, [latest])
+        if stamp > recent[0] and recent[bisect_left(recent, stamp)] != stamp:
+            raise OrderError(
+                f"{message.kind} {stamp} of node {peer} came after its message {latest}, so two "
+                "nodes may have held the lock at once. The channel must keep each sender's order. "
+                "If it cannot, use RicartAgrawalaMutex."
+            )
+        return False
+
     def _receive(self, peer: int, message: MutexMessage, now: Stamp) -> None:
+        recent = self._recent.setdefault(peer, [self._latest[peer]])
+        recent.append(message.stamp)
+        if len(recent) > 2 * REMEMBERED_STAMPS:
+            del recent[:REMEMBERED_STAMPS]
+        self._latest[peer] = message.stamp
         if message.kind == "request":
             self._others[peer] = message.request
             self._outbox.append((peer, MutexMessage("reply", now, message.request)))
@@ -131,19 +169,26 @@ class LamportMutex(_Mutex):
 class RicartAgrawalaMutex(_Mutex):
     """A fair distributed lock, at 2(N-1) messages per acquisition: the holder defers replies.
 
-    Channels must lose nothing and keep each sender's order. Use it from one thread.
+    Channels must lose nothing, and may reorder. Use it from one thread.
     """
 
     def _holds_up(self, peer: int, own: Stamp) -> bool:
         return peer not in self._granted_by
 
+    def _is_new(self, peer: int, message: MutexMessage) -> bool:
+        if message.kind == "request":  # a peer's later request ends all its earlier ones
+            return message.stamp > self._latest[peer]
+        is_our_reply = message.kind == "reply" and message.request == self._own
+        return is_our_reply and peer not in self._granted_by
+
     def _receive(self, peer: int, message: MutexMessage, now: Stamp) -> None:
         if message.kind == "request":
+            self._latest[peer] = message.stamp
             if self._own is not None and self._own < message.request:
                 self._others[peer] = message.request  # replaces any that it cancelled
             else:
                 self._outbox.append((peer, MutexMessage("reply", now, message.request)))
-        elif message.kind == "reply" and message.request == self._own:
+        else:
             self._granted_by.add(peer)
 
     def _release(self, own: Stamp, now: Stamp) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
 
 import pytest
@@ -9,7 +10,7 @@ from groups import asynchronous, joined, still_waiting, take
 from servers import addresses
 
 from lamport_core import FileClock, GroupError, LamportClock
-from lamport_core.group import MeshGroup, NatsGroup
+from lamport_core.group import MeshGroup, NatsGroup, _group, _holders
 
 
 @pytest.fixture(params=["mesh", "mesh-lamport", "nats"])
@@ -167,24 +168,180 @@ async def test_a_request_that_times_out_acts_as_a_release(make):
         assert first < await waiting < await enter(b)
 
 
-@asynchronous
-async def test_leaving_releases_a_lock_and_tells_its_holder(make):
+@pytest.fixture
+def short_grace(monkeypatch):
+    for module in _group, _holders:
+        monkeypatch.setattr(module, "GRACE_S", 0.05)
+
+
+@pytest.fixture
+def endless_grace(monkeypatch):
+    for module in _group, _holders:
+        monkeypatch.setattr(module, "GRACE_S", 1000)
+
+
+@asynccontextmanager
+async def held_and_wanted(make, block):
+    """One member's task runs `block(member)` in a lock, which another member then waits for.
+
+    Gives the first member and both tasks. The lock must pass on, and only after that block.
+    """
+
     async def hold():
         async with a.lock("x"):
-            held.set()
-            await done.wait()
+            inside.set()
+            try:
+                await block(a)
+            finally:
+                inside.clear()
 
-    (a, b), held, done = make(2), asyncio.Event(), asyncio.Event()
+    async def take_over():
+        async with b.lock("x"):
+            assert not inside.is_set()
+
+    (a, b), inside = make(2), asyncio.Event()
     await asyncio.gather(a.__aenter__(), b.__aenter__())
     holder = asyncio.create_task(hold())
-    await held.wait()
-    waiting = asyncio.create_task(enter(b))
-    assert await still_waiting(waiting)
-    await a.__aexit__(None)
-    await waiting
-    with pytest.raises(GroupError, match="has left"):
-        await holder
+    await inside.wait()
+    waiter = asyncio.create_task(take_over())
+    yield a, holder, waiter
+    await waiter
     await b.__aexit__(None)
+
+
+async def for_ever(_=None):
+    await asyncio.Event().wait()
+
+
+class SlowCleanUp:
+    def __init__(self):
+        self.started, self.may_end, self.ended = asyncio.Event(), asyncio.Event(), False
+
+    async def __call__(self, _):
+        try:
+            await for_ever()
+        finally:
+            self.started.set()
+            await self.may_end.wait()
+            self.ended = True
+
+
+@asynchronous
+async def test_leaving_lets_a_holder_finish_and_lets_no_other_task_in(make, endless_grace):
+    async def block(group):
+        await go_on.wait()
+        async with group.lock("inner"):
+            await group.broadcast_and_wait(b"done")
+
+    go_on = asyncio.Event()
+    async with held_and_wanted(make, block) as (a, holder, waiter):
+        leaving = asyncio.create_task(a.__aexit__(None))
+        assert await still_waiting(waiter)
+        with pytest.raises(GroupError, match="has left"):
+            await enter(a, "another")
+        go_on.set()
+        await asyncio.gather(holder, leaving)
+
+
+@asynchronous
+async def test_leaving_stops_a_holder_and_waits_for_its_clean_up(make, short_grace, caplog):
+    async with held_and_wanted(make, clean_up := SlowCleanUp()) as (a, holder, waiter):
+        leaving = asyncio.create_task(a.__aexit__(None))
+        await clean_up.started.wait()
+        assert await still_waiting(waiter)
+        assert not leaving.done()
+        clean_up.may_end.set()
+        await leaving
+        with pytest.raises(GroupError, match=r"has left.*stopped this task inside the lock 'x'"):
+            await holder
+        assert (clean_up.ended, holder.cancelling()) == (True, 0)
+    assert "cancels and waits for 1 task(s)" in caplog.text
+
+
+@asynchronous
+async def test_a_stopped_holder_leaves_all_its_nested_locks(make, endless_grace):
+    async def block(group):
+        with suppress(GroupError):
+            async with group.lock("inner"):
+                nested.set()
+                await for_ever()
+        await for_ever()
+
+    nested = asyncio.Event()
+    async with held_and_wanted(make, block) as (a, holder, _):
+        await nested.wait()
+        await a.__aexit__(TimeoutError)  # in a hurry, so with no grace
+        with pytest.raises(GroupError, match="inside the lock 'x'"):
+            await holder
+        assert holder.cancelling() == 0
+
+
+@asynchronous
+async def test_a_holder_that_is_also_cancelled_from_outside_stays_cancelled(make, short_grace):
+    async with held_and_wanted(make, clean_up := SlowCleanUp()) as (a, holder, _):
+        leaving = asyncio.create_task(a.__aexit__(None))
+        await clean_up.started.wait()
+        holder.cancel()
+        await leaving
+        assert (holder.cancelled(), holder.cancelling()) == (True, 1)
+
+
+@asynchronous
+async def test_a_hurried_leave_does_not_cut_short_a_clean_up(make, endless_grace):
+    async with held_and_wanted(make, clean_up := SlowCleanUp()) as (a, holder, waiter):
+        holder.cancel()
+        await clean_up.started.wait()
+        leaving = asyncio.create_task(a.__aexit__(asyncio.CancelledError))
+        assert await still_waiting(waiter)
+        clean_up.may_end.set()
+        await leaving
+        assert (holder.cancelled(), clean_up.ended) == (True, True)
+
+
+@pytest.mark.parametrize("when", ["in the grace", "in the clean-up"])
+@asynchronous
+async def test_a_leave_that_is_cancelled_still_waits_for_the_holder(make, short_grace, when):
+    async with held_and_wanted(make, clean_up := SlowCleanUp()) as (a, holder, waiter):
+        leaving = asyncio.create_task(a.__aexit__(None))
+        await (asyncio.sleep(0) if when == "in the grace" else clean_up.started.wait())
+        leaving.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await leaving
+        assert await still_waiting(waiter)
+        clean_up.may_end.set()
+        with pytest.raises(GroupError, match="stopped this task"):
+            await holder
+        assert clean_up.ended
+        assert [message async for message in a] == []
+        await a._late_leave
+
+
+@asynchronous
+async def test_a_holder_may_wait_for_the_task_that_leaves(make, short_grace):
+    async def block(group):
+        await asyncio.create_task(group.__aexit__(None))
+
+    async with held_and_wanted(make, block) as (a, holder, _):
+        with pytest.raises(GroupError, match="stopped this task"):
+            await holder
+        await a._late_leave
+
+
+@asynchronous
+async def test_a_task_may_leave_inside_its_own_lock(make, endless_grace):
+    (group,) = make(1)
+    await group.__aenter__()
+    with pytest.raises(GroupError, match=r"has left this group$"):
+        async with group.lock("x"):
+            await group.__aexit__(None)
+
+
+@asynchronous
+async def test_a_clock_at_wall_time_gets_a_warning(maker):
+    with pytest.warns(RuntimeWarning, match="node 0 is at 1800000000000.*max_jump=None") as caught:
+        async with maker(1)(0, clock=LamportClock(0, initial=1_800_000_000_000)):
+            pass
+    assert caught[0].filename == __file__
 
 
 @asynchronous

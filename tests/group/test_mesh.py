@@ -1,13 +1,14 @@
 """A mesh: joining, non-members, back-pressure, and members that die or freeze."""
 
 import asyncio
+import logging
 import os
 import signal
 import socket
 import ssl
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 from groups import (
@@ -20,11 +21,13 @@ from groups import (
     take,
 )
 from helpers import import_or_skip, needs_unix
+from proxy import Proxy
 from servers import addresses
 
-from lamport_core import GroupError
+from lamport_core import GroupError, LamportClock
 from lamport_core.group import MeshGroup
-from lamport_core.group._mesh import wire
+from lamport_core.group._mesh import peers, wire
+from lamport_core.group._mesh.addresses import Address
 
 
 def mesh(size, **options):
@@ -126,6 +129,8 @@ async def test_connections_from_non_members_are_dropped_at_once():
             assert await call(members[0], junk) == b""
         newer = wire.MAGIC + b"\3\0" + wire.frame(wire.Frame.HELLO)
         assert b"wire version 3" in await call(members[0], newer)
+        older = wire.MAGIC + b"\1\0" + wire.pack_hello(1, {}, "lamport", 0, 1250)
+        assert b"wire version 1, and node 0 version 2" in await call(members[0], older)
         await a.broadcast(b"on")
         assert (await anext(b))[1] == b"on"
 
@@ -239,13 +244,14 @@ async def test_a_slow_reader_slows_the_sender_but_no_lock():
 
 
 @asynchronous
-async def test_a_member_that_never_reads_cannot_deadlock():
+async def test_a_member_that_never_reads_cannot_deadlock(caplog):
     async with joined(*mesh(2, window_bytes=10_000, timeout_s=0.5)) as groups:
         await flood(groups[0], 200)
         for group in groups:
             await group.broadcast_and_wait(b"")
             with pytest.raises(GroupError, match="dropped its deliveries from"):
                 await anext(group)
+    assert "node 1 dropped its deliveries" in caplog.text
 
 
 @asynchronous
@@ -312,3 +318,228 @@ async def test_a_failure_that_nobody_saw_is_raised_on_leaving(spawn):
     victim.wait()
     with pytest.raises(GroupError, match="node 1"):
         await group.__aexit__(None)
+
+
+@pytest.fixture
+def proxied(monkeypatch):
+    """Makes a mesh and a proxy. The last member's link to node 0 goes through that."""
+    with ExitStack() as stack:
+
+        def make(size, **options):
+            async def dial(address, link, tls):
+                if link.handler._node == size - 1 and address.port == proxy.target_port:
+                    address = Address("127.0.0.1", proxy.port)
+                await real_dial(address, link, tls)
+
+            members, real_dial = addresses(size), Address.dial
+            proxy = stack.enter_context(Proxy(int(members[0].split(":")[1])))
+            monkeypatch.setattr(Address, "dial", dial)
+            return [MeshGroup(node, members, **options) for node in members], proxy
+
+        yield make
+
+
+async def join(groups):
+    return await asyncio.gather(*(group.__aenter__() for group in groups))
+
+
+@pytest.mark.parametrize("peer_is_ahead", [False, True])
+@asynchronous
+async def test_broadcast_and_wait_returns_only_once_every_peer_has_it(proxied, peer_is_ahead):
+    groups, proxy = proxied(3, timeout_s=1000)
+    async with joined(*groups) as (a, _, c):
+        link = c._transport._peers._links[0]._transport
+        if peer_is_ahead:  # it hears nothing, but sends a later stamp, which is no proof
+            link.pause_reading()
+        proxy.dark = not peer_is_ahead
+        waiting = asyncio.create_task(a.broadcast_and_wait(b"first"))
+        if peer_is_ahead:
+            c._engine.clock.merge(1000)
+            await c.broadcast(b"later")
+        stamp, _ = await anext(a)
+        assert await still_waiting(waiting)
+        proxy.dark = False
+        link.resume_reading()
+        assert await waiting == stamp
+        assert await anext(c) == (stamp, b"first")
+
+
+@pytest.mark.parametrize("end", ["silence", "hurried leave"])
+@asynchronous
+async def test_broadcast_and_wait_raises_if_a_peer_never_gets_it(proxied, end):
+    groups, proxy = proxied(2, timeout_s=0.5 if end == "silence" else 1000)
+    a, b = await join(groups)
+    proxy.dark = True
+    waiting = asyncio.create_task(a.broadcast_and_wait(b""))
+    await anext(a)
+    if end == "silence":
+        await asyncio.wait([waiting])
+    await asyncio.gather(a.__aexit__(TimeoutError), b.__aexit__(TimeoutError))
+    with pytest.raises(GroupError, match="node 1 at"):
+        await waiting
+
+
+@asynchronous
+async def test_a_peer_that_leaves_owes_no_receipt():
+    a, b = await join(mesh(2))
+    stamp, _ = await asyncio.gather(a.broadcast_and_wait(b""), b.__aexit__(None))
+    assert await anext(a) == (stamp, b"")
+    await a.__aexit__(None)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("pieces", [1, 8])
+@asynchronous
+async def test_credit_does_not_wait_for_a_heartbeat(size, pieces):
+    async with joined(*mesh(size, window_bytes=2**16, timeout_s=10**6)) as groups:
+        async with asyncio.timeout(20):
+            for _ in range(4):
+                for _ in range(pieces):
+                    await groups[0].broadcast(bytes(2**16 // pieces))
+                for group in groups:
+                    await take(group, pieces)
+
+
+@asynchronous
+async def test_credit_comes_back_for_a_message_delivered_before_it_was_sent():
+    async with joined(*mesh(2, window_bytes=2**16, timeout_s=10**6, deliver=False)) as (a, _):
+        await a.broadcast(bytes(2**16))
+        a._transport.on_frames_done()  # as when a frame arrives before the flush
+        await asyncio.wait_for(a.broadcast(b""), 20)
+
+
+@pytest.mark.parametrize("inside", ["a lock", "a read", "the leave"])
+@asynchronous
+async def test_a_timeout_does_not_wait_for_a_dark_peer(proxied, inside):
+    async def run():
+        async with asyncio.timeout(None) as limit, a:
+            await all_joined.wait()
+            proxy.dark = True
+            limit.reschedule(asyncio.get_running_loop().time() + 0.05)
+            await a.broadcast(bytes(2**20))
+            if inside == "a lock":
+                async with a.lock("x"):
+                    pytest.fail("a dark peer granted the lock")
+            elif inside == "a read":
+                await take(a, 2)
+
+    (a, healthy, dark), proxy = proxied(3, timeout_s=1000)
+    all_joined, running = asyncio.Event(), asyncio.create_task(run())
+    await join([healthy, dark])
+    all_joined.set()
+    await asyncio.wait([running], timeout=20)
+    assert type(running.exception()) is TimeoutError
+    await healthy.__aexit__(None)
+    proxy.cut()
+    await dark.__aexit__(TimeoutError)
+
+
+@asynchronous
+async def test_a_hurried_leave_does_not_take_heartbeats_for_progress():
+    members = addresses(2)
+    a, b = await join([MeshGroup(0, members, timeout_s=0.8), MeshGroup(1, members, timeout_s=1000)])
+    b._transport._peers._links[0]._transport.pause_reading()
+    await asyncio.wait_for(a.__aexit__(TimeoutError), 20)
+    assert "in a hurry" in a._engine.failure
+    await b.__aexit__(TimeoutError)
+
+
+@needs_unix
+@asynchronous
+async def test_a_timeout_does_not_wait_for_a_frozen_peer(spawn):
+    members = addresses(2)
+    frozen = start_member(spawn, "hold", node=1, members=members, timeout_s=1000)
+    group = await MeshGroup(0, members, timeout_s=1000).__aenter__()
+    await next_line(frozen)
+    frozen.send_signal(signal.SIGSTOP)
+    os.waitpid(frozen.pid, os.WUNTRACED)
+    await asyncio.wait_for(group.__aexit__(TimeoutError), 20)
+    assert "no answer from node 1" in group._engine.failure
+
+
+@pytest.mark.parametrize(
+    ("timeout_s", "leaves", "error"),
+    [
+        (0.5, "nobody", None),
+        (0.5, "the receiver", None),
+        (0.5, "both", None),
+        (1000, "the sender", TimeoutError),
+        (1000, "the receiver", TimeoutError),
+    ],
+)
+@asynchronous
+async def test_a_large_message_on_a_slow_link_is_not_silence(proxied, timeout_s, leaves, error):
+    groups, proxy = proxied(2, timeout_s=timeout_s)
+    sender, receiver = await join(groups)
+    proxy.down_bytes_per_s, data = 400_000, bytes(500_000)
+    await sender.broadcast(data)
+    await asyncio.sleep(0)
+    first = {"nobody": [], "the sender": [sender], "the receiver": [receiver], "both": groups}
+    await asyncio.gather(*(group.__aexit__(error) for group in first[leaves]))
+    assert (await anext(receiver))[1] == data
+    for group in groups:
+        if group not in first[leaves]:
+            await group.__aexit__(None)
+        assert "left" in repr(group)
+
+
+@pytest.mark.parametrize("mutex", ["ricart-agrawala", "lamport"])
+@asynchronous
+async def test_thousands_of_locks_at_once_share_the_loop_and_their_writes(mutex):
+    async def hold(name):
+        async with a.lock(name):
+            await all_held.wait()
+
+    all_held = asyncio.Barrier(3000)
+    async with joined(*mesh(2, mutex=mutex)) as (a, b):
+        transport, writes = a._transport._peers._links[1]._transport, []
+        real_write = transport.write
+        transport.write = lambda data: (writes.append(1), real_write(data))
+        holding = asyncio.gather(*(hold(str(number)) for number in range(3000)))
+        await asyncio.sleep(0)
+        assert 0 < len(a._engine.lock_requests) < 300
+        await holding
+        assert len(writes) < 300
+        await a.broadcast_and_wait(b"")
+        assert a._transport._locks._locks == b._transport._locks._locks == {}
+
+
+@pytest.mark.filterwarnings("ignore:the clock of node 2")
+@asynchronous
+async def test_a_clock_that_cannot_be_followed_is_traced_to_its_member():
+    members = addresses(3)
+    far = MeshGroup(2, members, clock=LamportClock(2, initial=1_800_000_000_000))
+    # Node 0 accepts any time, and has taken this one before node 1 calls it.
+    first = asyncio.create_task(join_errors(lenient := MeshGroup(0, members), far))
+    while not lenient._engine.clock.time:
+        await asyncio.sleep(0.01)
+    errors = await join_errors(MeshGroup(1, members, clock=LamportClock(1))) + await first
+    for error in errors:
+        assert f"node 1 failed to follow the clock of node 2 at {members[2]}" in error
+        assert "give node 1 a clock with max_jump=None, or start node 2" in error
+
+
+@asynchronous
+async def test_the_log_has_what_an_operator_needs_and_nothing_for_each_message(caplog, monkeypatch):
+    def logged():
+        records = list(caplog.records)
+        caplog.clear()
+        assert {record.name for record in records} <= {"lamport_core.group"}
+        return "\n".join(f"{record.levelname} {record.getMessage()}" for record in records)
+
+    caplog.set_level(logging.DEBUG, "lamport_core.group")
+    monkeypatch.setattr(peers, "FIRST_JOIN_LOG_S", 0.01)
+    a, b, c = mesh(3)
+    early = asyncio.create_task(join([a, b]))
+    assert await still_waiting(early)
+    await asyncio.gather(early, c.__aenter__())
+    assert "WARNING node 0 is waiting for node 2 at 127.0.0.1" in logged()
+    async with a.lock("x"):
+        await a.broadcast_and_wait(b"")
+    assert logged() == ""
+    await c.__aexit__(None)
+    assert "INFO node 0 sees that node 2 at 127.0.0.1" in logged()
+    b._transport._peers._links[0].drop("cut")
+    await asyncio.gather(*(take(group, 2) for group in (a, b)), return_exceptions=True)
+    assert "ERROR the group has failed at node 0: node 1 at" in logged()
+    await asyncio.gather(a.__aexit__(None), b.__aexit__(None))

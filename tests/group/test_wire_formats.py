@@ -35,6 +35,8 @@ def test_the_mesh_bytes_are_as_documented():
         "21000000 03 0200000000000000 01 07 900307 02000000 02000000 00000000 ac0207 ad0207 6162"
     )
     assert wire.pack_lock(*LOCK) == bytes.fromhex("0a000000 05 01 0507 0401") + b"stock"
+    assert wire.pack_heartbeat(258) == bytes.fromhex("08000000 06 0201000000000000")
+    assert wire.pack_receipt(Stamp(301, 7)) == bytes.fromhex("03000000 09 ad0207")
 
 
 def mutations(data, seed):
@@ -51,8 +53,10 @@ def mutations(data, seed):
         (lambda body: wire.unpack_packet(7, body), wire.pack_packet(PACKET, 1, True)),
         (lambda body: wire.unpack_lock(7, body), wire.pack_lock(*LOCK)),
         (wire.unpack_hello, wire.pack_hello(7, {"7": "unix:a"}, "lamport", 5, 1250)),
+        (wire.unpack_heartbeat, wire.pack_heartbeat(258)),
+        (wire.unpack_receipt, wire.pack_receipt(Stamp(301, 7))),
     ],
-    ids=["packet", "lock", "hello"],
+    ids=["packet", "lock", "hello", "heartbeat", "receipt"],
 )
 def test_a_mutated_frame_is_read_or_refused(decode, frame):
     read = 0

@@ -1,13 +1,13 @@
 """Runs protocols through every interleaving, or through random ones, and checks their claims.
 
-A node follows a script, and channels keep order. Safety is checked in every state, and progress in
-every state where nothing more can happen.
+A node follows a script. Channels repeat messages, and keep order unless `reorder` is set. Safety is
+checked in every state, and progress in every state where nothing more can happen.
 """
 
 import random
 from itertools import pairwise
 
-from lamport_core import LamportClock
+from lamport_core import LamportClock, OrderError
 
 
 class Node:
@@ -28,8 +28,20 @@ class Node:
             self.act(action)
         else:
             self.taken[event[0]].append(event[1])
-            self.machine.receive(event[1])
+            self.receive(event[1])
         self.collect()
+
+    def receive(self, message):
+        self.machine.receive(message)
+
+    def check_repeats(self):
+        """Receiving any message again changes nothing, so no path need include a repeat."""
+        before = self.fingerprint()
+        for messages in self.taken.values():
+            for message in messages:
+                self.receive(message)
+                self.collect()
+        assert self.fingerprint() == before, "a repeat changes nothing"
 
     def fingerprint(self):
         return repr((self.node, self.script, self.clock.time, self.sent, self.taken, self.log))
@@ -88,6 +100,10 @@ class Contender(Node):
 
     token = None
 
+    def fingerprint(self):
+        machine = self.machine
+        return super().fingerprint() + repr((machine.token, machine.waiting_on(), machine.idle))
+
     @staticmethod
     def check(nodes):
         held = [node.token for node in nodes if node.token is not None]
@@ -101,16 +117,52 @@ class Contender(Node):
         assert all(not node.script and node.machine.idle for node in nodes), "progress"
 
 
-def moves(nodes):
+class OrderedContender(Contender):
+    """For a mutex that needs order: it refuses exactly the messages that were overtaken."""
+
+    def receive(self, message):
+        taken = self.taken[message.stamp.node]
+        earlier = taken[: taken.index(message)]
+        overtaken = any(other.stamp > message.stamp for other in earlier)
+        try:
+            self.machine.receive(message)
+        except OrderError:
+            assert overtaken, "no false alarm"
+        else:
+            assert not overtaken, "reordering is reported"
+
+    @staticmethod
+    def in_order(nodes):
+        return all(
+            taken == nodes[peer].sent[node.node][: len(taken)]
+            for node in nodes
+            for peer, taken in node.taken.items()
+        )
+
+    @classmethod
+    def check(cls, nodes):
+        if cls.in_order(nodes):
+            Contender.check(nodes)
+
+    @classmethod
+    def check_end(cls, nodes, scripts):
+        if cls.in_order(nodes):
+            Contender.check_end(nodes, scripts)
+
+
+def moves(nodes, reorder):
     for node in nodes:
         if node.can_act():
             yield node, None
         for peer, taken in node.taken.items():
-            if len(taken) < len(channel := nodes[peer].sent[node.node]):
+            channel = nodes[peer].sent[node.node]
+            if reorder:
+                yield from ((node, (peer, it)) for it in channel if it not in taken)
+            elif len(taken) < len(channel):
                 yield node, (peer, channel[len(taken)])
 
 
-def exhaust(kind, make, scripts):
+def exhaust(kind, make, scripts, reorder=False):
     """Returns the number of states."""
     known, successors = {}, {}
 
@@ -121,6 +173,7 @@ def exhaust(kind, make, scripts):
             new = kind(make, node.node, scripts)
             for past in [*node.history, event]:
                 new.step(past)
+            new.check_repeats()
             successors[key] = known.setdefault(new.fingerprint(), new)
         return successors[key]
 
@@ -129,7 +182,7 @@ def exhaust(kind, make, scripts):
     while stack:
         nodes = stack.pop()
         kind.check(nodes)
-        possible = list(moves(nodes))
+        possible = list(moves(nodes, reorder))
         if not possible:
             kind.check_end(nodes, scripts)
         for node, event in possible:
@@ -140,17 +193,17 @@ def exhaust(kind, make, scripts):
     return len(seen)
 
 
-def simulate(kind, make, scripts, seed):
+def simulate(kind, make, scripts, seed, reorder=False):
     """Some channels are far slower than others, and old messages turn up again."""
     rng = random.Random(seed)
     nodes = [kind(make, node, scripts) for node in range(len(scripts))]
     speed = {(n.node, source): rng.choice([1, 30]) for n in nodes for source in [None, *n.sent]}
-    while possible := list(moves(nodes)):
+    while possible := list(moves(nodes, reorder)):
         weights = [speed[node.node, event and event[0]] for node, event in possible]
         ((node, event),) = rng.choices(possible, weights)
         node.step(event)
         if event and rng.random() < 0.2:
-            node.machine.receive(rng.choice(node.taken[event[0]]))
+            node.receive(rng.choice(node.taken[event[0]]))
             node.collect()
         kind.check(nodes)
     kind.check_end(nodes, scripts)

@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from checker import Broadcaster, Contender, exhaust, simulate
+from checker import Broadcaster, Contender, OrderedContender, exhaust, simulate
 from helpers import in_threads
 
 from lamport_core import BacklogError, ClockJumpError, LamportClock, OrderError, Stamp, TotalOrder
@@ -12,6 +12,7 @@ from lamport_core.protocols import (
     Packet,
     RicartAgrawalaMutex,
     _broadcast,
+    _mutex,
 )
 
 mutexes = pytest.mark.parametrize("mutex", [LamportMutex, RicartAgrawalaMutex])
@@ -26,6 +27,21 @@ def test_broadcast_in_every_interleaving(scripts):
 @pytest.mark.parametrize("scripts", ["rxrx rxrx", "rcrx rxrc", "rx rx -", "rx rc -"])
 def test_a_mutex_in_every_interleaving(mutex, scripts):
     assert exhaust(Contender, mutex, [s.strip("-") for s in scripts.split()]) > 50
+
+
+@pytest.mark.parametrize(
+    ("kind", "mutex", "scripts"),
+    [
+        (Contender, RicartAgrawalaMutex, "rxrx rxrx"),
+        (Contender, RicartAgrawalaMutex, "rcrx rxrc"),
+        (Contender, RicartAgrawalaMutex, "rx rc -"),
+        (OrderedContender, LamportMutex, "rx rx"),
+        (OrderedContender, LamportMutex, "rcrc -"),
+    ],
+)
+def test_a_mutex_in_every_order_of_arrival(kind, mutex, scripts):
+    scripts = [s.strip("-") for s in scripts.split()]
+    assert exhaust(kind, mutex, scripts, reorder=True) > exhaust(kind, mutex, scripts)
 
 
 def test_three_contenders_in_every_interleaving():
@@ -44,6 +60,8 @@ def test_a_larger_mutex(mutex, seed):
     rng = random.Random(seed)
     scripts = ["".join(rng.choices(["rx", "rx", "rc"], k=6)) for _ in range(6)]
     simulate(Contender, mutex, scripts, seed)
+    kind = OrderedContender if mutex is LamportMutex else Contender
+    simulate(kind, mutex, scripts[:4], seed, reorder=True)
 
 
 class NeverAcks(Broadcast):
@@ -63,9 +81,13 @@ class WaitsForNobody(Broadcast):
 
 
 class CountsAnyReply(RicartAgrawalaMutex):
-    def _receive(self, peer, message, now):
-        stale = message.kind == "reply"
-        super()._receive(peer, message._replace(request=self._own) if stale else message, now)
+    last_reply = Stamp(0, 0)
+
+    def receive(self, message):
+        if message.kind == "reply" and message.stamp > self.last_reply:
+            self.last_reply = message.stamp
+            message = message._replace(request=self._own or message.request)
+        super().receive(message)
 
 
 class IgnoresItsQueue(LamportMutex):
@@ -95,6 +117,34 @@ def test_the_checker_catches_planted_bugs(kind, planted, scripts, claim):
         [simulate(kind, planted, scripts, seed) for seed in range(300)]
 
 
+class DropsAnOvertakenReply(RicartAgrawalaMutex):
+    def _is_new(self, peer, message):
+        return message.stamp > self._latest[peer] and super()._is_new(peer, message)
+
+
+class DropsAnOvertakenMessage(LamportMutex):
+    def _is_new(self, peer, message):
+        return message.stamp > self._latest[peer]
+
+
+class AnswersARepeat(RicartAgrawalaMutex):
+    def _is_new(self, peer, message):
+        return message.kind == "request" or super()._is_new(peer, message)
+
+
+@pytest.mark.parametrize(
+    ("kind", "planted", "claim"),
+    [
+        (Contender, DropsAnOvertakenReply, "progress"),
+        (OrderedContender, DropsAnOvertakenMessage, "reordering is reported"),
+        (Contender, AnswersARepeat, "a repeat changes nothing"),
+    ],
+)
+def test_the_checker_catches_bugs_that_need_a_faulty_channel(kind, planted, claim):
+    with pytest.raises(AssertionError, match=claim):
+        exhaust(kind, planted, ["rx", "rx"], reorder=True)
+
+
 @pytest.mark.parametrize(("mutex", "each"), [(LamportMutex, 3), (RicartAgrawalaMutex, 2)])
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_the_number_of_messages_per_acquisition(mutex, each, size):
@@ -119,6 +169,41 @@ def test_the_reply_to_a_cancelled_request_is_not_counted():
     assert (a.token, a.waiting_on()) == (None, [1])
     exchange(a, b)
     assert a.token is not None
+
+
+def test_a_request_may_overtake_a_reply():
+    a, b = RicartAgrawalaMutex(0, [1]), RicartAgrawalaMutex(1, [0])
+    first = a.request()
+    b.receive(a.outgoing()[0][1])
+    second = b.request()
+    for _, message in reversed(b.outgoing()):
+        a.receive(message)
+    assert (a.token, b.token) == (first, None)
+    a.release()
+    exchange(a, b)
+    assert b.token == second
+
+
+def test_a_reply_that_overtakes_a_request_is_reported():
+    a, b = LamportMutex(0, [1]), LamportMutex(1, [0])
+    a.request(), b.request()
+    a.receive(b.outgoing()[0][1])
+    (_, request), (_, reply) = a.outgoing()
+    b.receive(reply)
+    with pytest.raises(OrderError, match=r"request \S+ of node 0 came after.*RicartAgrawalaMutex"):
+        b.receive(request)
+
+
+def test_a_lamport_mutex_drops_duplicates_that_it_no_longer_remembers(monkeypatch):
+    monkeypatch.setattr(_mutex, "REMEMBERED_STAMPS", 3)
+    a, b, sent = LamportMutex(0, [1]), LamportMutex(1, [0]), []
+    for _ in range(10):
+        a.request(), a.release()
+        sent += [message for _, message in a.outgoing()]
+        for message in sent:
+            b.receive(message)
+        assert len(b.outgoing()) == 1
+    assert len(b._recent[0]) <= 6
 
 
 @mutexes

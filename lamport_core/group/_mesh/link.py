@@ -71,8 +71,14 @@ class Link(asyncio.BufferedProtocol):
         # full socket, since some versions of asyncio take quadratic time over many small writes.
         if not self.said_farewell:
             self._unsent.append(data)
-            if not (self._handling_frames or self._writing_paused):
-                self._write()
+            if not self._handling_frames:
+                self._write_unless_paused()
+
+    def send_soon(self, data: bytes) -> None:
+        """Send it in one write with whatever else is sent in this run of the event loop."""
+        if not (self._unsent or self._handling_frames):
+            asyncio.get_running_loop().call_soon(self._write_unless_paused)
+        self._unsent.append(data)
 
     def pause_writing(self) -> None:
         self._writing_paused = True
@@ -80,6 +86,10 @@ class Link(asyncio.BufferedProtocol):
     def resume_writing(self) -> None:
         self._writing_paused = False
         self._write()
+
+    def _write_unless_paused(self) -> None:
+        if self._unsent and not self._writing_paused:
+            self._write()
 
     def _write(self) -> None:
         data, self._unsent = b"".join(self._unsent), []
@@ -121,8 +131,7 @@ class Link(asyncio.BufferedProtocol):
             self.send_heartbeat()
         self._handling_frames = False
         self.handler.on_frames_done()
-        if self._unsent and not self._writing_paused:
-            self._write()
+        self._write_unless_paused()
 
     def _handle_frames(self) -> None:
         buffer = self._buffer

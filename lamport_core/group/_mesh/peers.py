@@ -208,7 +208,7 @@ class Peers:
     def send_to(self, node: int, data: bytes) -> None:
         # To the peers, a member that has sent its last packet no longer exists.
         if not self._engine.failure and self._engine.phase not in ("leaving", "left"):
-            self._links[node].send(data)
+            self._links[node].send_soon(data)
 
     # The links call these
 
