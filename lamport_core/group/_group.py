@@ -1,7 +1,6 @@
 """Group: the public methods that MeshGroup and NatsGroup share."""
 
 import asyncio
-import warnings
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
 from time import monotonic
@@ -17,7 +16,6 @@ from ._holders import GRACE_S, Holders
 from ._transport import Transport
 
 MAX_NAME_BYTES = 1024
-DEFAULT_MAX_JUMP = 2**40  # of LamportClock and FileClock
 # Sending and reading often need not wait. They still yield to the event loop this often, so that
 # heartbeats and other tasks can run.
 YIELD_EVERY_S = 0.002
@@ -50,17 +48,7 @@ class Group(ABC):
         self._transport = self._engine.transport = transport
 
     async def __aenter__(self) -> Self:
-        engine = self._engine
-        if (time := engine.clock.time) > DEFAULT_MAX_JUMP:
-            warnings.warn(
-                f"the clock of node {engine.node} is at {time}. Is that a wall-clock timestamp? A "
-                f"member whose clock is far behind, with the default max_jump={DEFAULT_MAX_JUMP}, "
-                "cannot follow it and will fail. Use a clock that counts from 0, or give every "
-                "member's clock max_jump=None.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        await engine.join()
+        await self._engine.join()
         return self
 
     async def __aexit__(self, kind: object, *_: object) -> None:

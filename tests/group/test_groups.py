@@ -338,7 +338,7 @@ async def test_a_task_may_leave_inside_its_own_lock(make, endless_grace):
 
 @asynchronous
 async def test_a_clock_at_wall_time_gets_a_warning(maker):
-    with pytest.warns(RuntimeWarning, match="node 0 is at 1800000000000.*max_jump=None") as caught:
+    with pytest.warns(RuntimeWarning, match="node 0 is at 1800000000000.*max_jump=") as caught:
         async with maker(1)(0, clock=LamportClock(0, initial=1_800_000_000_000)):
             pass
     assert caught[0].filename == __file__

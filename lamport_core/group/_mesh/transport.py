@@ -6,12 +6,14 @@ that a `broadcast_and_wait` waits for asks for receipts. A receipt shares its wr
 """
 
 import asyncio
+import warnings
 
 from ..._backend import Stamp
 from ..._common import checks
 from ...errors import DecodeError
 from ...protocols import Broadcast, MutexMessage, Packet
 from ...protocols._batches import MESSAGE_OVERHEAD_BYTES
+from ...protocols._stream.member import DEFAULT_MAX_JUMP
 from .._engine import Engine
 from .._transport import LockRequest
 from . import wire
@@ -51,6 +53,16 @@ class MeshTransport:
     # Joining and leaving
 
     async def join(self) -> None:
+        engine = self._engine
+        if (time := engine.clock.time) > DEFAULT_MAX_JUMP:
+            warnings.warn(
+                f"the clock of node {engine.node} is at {time}. Is that a wall-clock timestamp? A "
+                f"member whose clock is far behind, with the default max_jump={DEFAULT_MAX_JUMP}, "
+                "cannot follow it and will fail. Use a clock that counts from 0, or give every "
+                "member's clock max_jump=None.",
+                RuntimeWarning,
+                stacklevel=4,  # the user's `async with`
+            )
         await self._peers.join(self._join_timeout_s)
 
     async def leave(self, *, hurried: bool) -> None:
