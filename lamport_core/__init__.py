@@ -24,6 +24,8 @@ from .errors import (
     DecodeError,
     GroupError,
     LamportError,
+    LockLostError,
+    LockTimeoutError,
     OrderError,
     TraceError,
 )
@@ -47,6 +49,8 @@ __all__ = [
     "IntClock",
     "LamportClock",
     "LamportError",
+    "LockLostError",
+    "LockTimeoutError",
     "OrderError",
     "ShardedClock",
     "Stamp",

@@ -8,6 +8,8 @@ __all__ = [
     "DecodeError",
     "GroupError",
     "LamportError",
+    "LockLostError",
+    "LockTimeoutError",
     "OrderError",
     "TraceError",
 ]
@@ -47,3 +49,11 @@ class ClockFileError(LamportError):
 
 class GroupError(LamportError):
     """A group of processes cannot go on."""
+
+
+class LockLostError(GroupError):
+    """A lock is no longer held, or can no longer be counted on."""
+
+
+class LockTimeoutError(LamportError, TimeoutError):
+    """A lock did not come free in the time allowed."""

@@ -18,6 +18,7 @@ MAX_NODE = 2**16 - 1
 MAX_KEY = 2**64 - 1
 MAX_COUNT = 2**63 - 1
 ANY_JUMP = 2**64 - 1
+DEFAULT_MAX_JUMP = 2**40  # as in the signatures of LamportClock and FileClock
 
 # Each backend registers its Stamp class here, so that each can accept the other's stamps without
 # importing it.

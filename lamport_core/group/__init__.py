@@ -1,7 +1,7 @@
 """Total-order broadcast and distributed locks for asyncio, over sockets or NATS JetStream."""
 
-from ._group import Group
+from ._group import Group, Status
 from ._mesh.group import MeshGroup
 from ._nats.group import NatsGroup
 
-__all__ = ["Group", "MeshGroup", "NatsGroup"]
+__all__ = ["Group", "MeshGroup", "NatsGroup", "Status"]

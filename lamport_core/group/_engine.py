@@ -20,15 +20,17 @@ class AwaitingOrder(NamedTuple):
     """A broadcast_and_wait whose message has no place in the total order yet."""
 
     stamp: Stamp  # as it was sent
-    result: asyncio.Future[Stamp | None]  # its final stamp, or None if the group ended first
+    # Its final stamp, False if it was fenced out, or None if the group ended first.
+    result: asyncio.Future[Stamp | Literal[False] | None]
 
 
 class Engine:
     transport: Transport  # set by the group, since the transport is made with this engine
     loop: asyncio.AbstractEventLoop  # from the join on
 
-    def __init__(self, node: int, clock: Clock, deliver: bool, timeout_s: float) -> None:
-        self.node, self.clock, self.timeout_s = node, clock, timeout_s
+    def __init__(self, clock: Clock, deliver: bool, timeout_s: float, has_node: bool) -> None:
+        self.node, self.clock, self.timeout_s = clock.node, clock, timeout_s
+        self.has_node = has_node  # or else it takes a free one in joining
         self.phase: Literal["new", "joining", "open", "leaving", "left"] = "new"
         self.failure: str | None = None
         self.failure_raised = False
@@ -44,6 +46,13 @@ class Engine:
         self.readable = asyncio.Event()
         self.progress = asyncio.Event()  # for a transport's own waits, in joining and leaving
 
+    @property
+    def who(self) -> str:
+        return f"node {self.node}" if self.has_node else "a joining member"
+
+    def take_node(self, clock: Clock) -> None:
+        self.node, self.clock, self.has_node = clock.node, clock, True
+
     # Joining, leaving and failing
 
     async def join(self) -> None:
@@ -55,8 +64,10 @@ class Engine:
             if self.failure:
                 raise self.not_open_error()
         except BaseException as error:
-            cause = str(error) if isinstance(error, GroupError) else None
-            self.fail(cause or f"node {self.node} gave up joining")
+            if isinstance(error, GroupError):
+                self.fail(str(error))
+            else:
+                self.fail(f"{self.who} gave up joining", logging.INFO)
             await self.close()
             raise
         self.phase = "open"
@@ -75,9 +86,9 @@ class Engine:
         self._end_waits()
         await self.transport.close()
 
-    def fail(self, reason: str) -> None:
+    def fail(self, reason: str, level: int = logging.ERROR) -> None:
         if self.failure is None and self.phase != "left":
-            log.error("the group has failed at node %d: %s", self.node, reason)
+            log.log(level, "the group has ended for %s: %s", self.who, reason)
             self.transport.on_failure(reason)
             self.failure, self.batch_space = reason, -1
             self._end_waits()
@@ -131,6 +142,12 @@ class Engine:
         ordered = self.awaiting_order.popleft().result
         if not ordered.done():
             ordered.set_result(stamp)
+
+    def refuse_oldest_wait(self) -> None:
+        """Its message was fenced, and reaches nobody."""
+        ordered = self.awaiting_order.popleft().result
+        if not ordered.done():
+            ordered.set_result(False)
 
     # Receiving
 

@@ -3,16 +3,18 @@
 import asyncio
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from time import monotonic
-from typing import Self, SupportsIndex
+from typing import Literal, Self, SupportsIndex
 
 from .._backend import Stamp
 from .._clocks.accepted import Clock, clock_for
 from .._common import checks
-from ..errors import GroupError
+from ..errors import GroupError, LockLostError
 from ..protocols._batches import MESSAGE_OVERHEAD_BYTES
 from ._engine import AwaitingOrder, Engine
 from ._holders import GRACE_S, Holders
+from ._leading import lead
 from ._transport import Transport
 
 MAX_NAME_BYTES = 1024
@@ -31,16 +33,24 @@ def seconds(value: object, name: str) -> float:
     return value
 
 
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    connected: bool  # it has joined, has not failed or left, and is in touch with the group
+    unconfirmed: int  # its own messages that have no place in the order yet
+    unread: int  # messages that have reached this member, and that the program has not taken
+    failure: str | None  # why the group has failed, if it has
+
+
 class Group(ABC):
     """The interface of MeshGroup and NatsGroup, for annotations. Enter one with `async with`."""
 
     @abstractmethod
     def __init__(
-        self, node: SupportsIndex, clock: Clock | None, deliver: bool, timeout_s: float
+        self, node: SupportsIndex | None, clock: Clock | None, deliver: bool, timeout_s: float
     ) -> None:
         """A subclass calls this, makes its transport with the engine, and passes that to `_use`."""
-        node = checks.node(node)
-        engine = Engine(node, clock_for(node, clock), deliver, seconds(timeout_s, "timeout_s"))
+        clock = clock_for(0 if node is None else checks.node(node), clock)
+        engine = Engine(clock, deliver, seconds(timeout_s, "timeout_s"), has_node=node is not None)
         self._engine, self._holders, self._deliveries = engine, Holders(engine), engine.deliveries
         self._next_send_yield = self._next_read_yield = 0.0
 
@@ -54,10 +64,7 @@ class Group(ABC):
     async def __aexit__(self, kind: object, *_: object) -> None:
         engine = self._engine
         already_raised = engine.failure_raised
-        # Whoever cancels, presses Ctrl-C or has run out of time does not want another long wait.
-        hurried = isinstance(kind, type) and issubclass(
-            kind, asyncio.CancelledError | KeyboardInterrupt | TimeoutError
-        )
+        hurried = isinstance(kind, type) and self._is_in_a_hurry(kind)
         try:
             await self._holders.stop_all(hurried=hurried)
         except asyncio.CancelledError:
@@ -69,6 +76,16 @@ class Group(ABC):
         await self._leave(hurried=hurried)
         if engine.failure and kind is None and not already_raised:
             raise GroupError(engine.failure)
+
+    def _is_in_a_hurry(self, kind: type) -> bool:
+        """Whoever cancels, presses Ctrl-C or has run out of time does not want another long wait.
+
+        But a timeout can be about anything, so for that we give up no message that `broadcast`
+        took.
+        """
+        if issubclass(kind, TimeoutError):
+            return self.status().unconfirmed <= len(self._engine.awaiting_order)
+        return issubclass(kind, asyncio.CancelledError | KeyboardInterrupt)
 
     async def _leave(self, *, hurried: bool) -> None:
         try:
@@ -95,12 +112,22 @@ class Group(ABC):
         if not engine.flush_scheduled:
             engine.flush_soon()
 
-    async def broadcast_and_wait(self, data: Payload) -> Stamp:
-        """Broadcast `data`, and return its stamp once it has its place in the order."""
+    async def broadcast_and_wait(self, data: Payload, *, fence: Stamp | None = None) -> Stamp:
+        """Broadcast `data`, and return its stamp once it has its place in the order.
+
+        With a token as `fence`, no member delivers it unless that token holds its
+        lock at that place. Otherwise this raises LockLostError.
+        """
         engine, data = self._engine, self._checked_payload(data)
+        token = None if fence is None else _checked_token(fence, "fence")
         await engine.wait_for_space(len(data))
-        ordered: asyncio.Future[Stamp | None] = engine.loop.create_future()
-        engine.awaiting_order.append(AwaitingOrder(self._transport.enqueue(data), ordered))
+        if token is None:
+            sent = self._transport.enqueue(data)
+        else:
+            sent = self._transport.enqueue_fenced(data, token)
+            engine.check_open()
+        ordered: asyncio.Future[Stamp | Literal[False] | None] = engine.loop.create_future()
+        engine.awaiting_order.append(AwaitingOrder(sent, ordered))
         engine.batch_space -= len(data) + MESSAGE_OVERHEAD_BYTES
         if len(engine.awaiting_order) == 1:
             self._transport.flush()
@@ -111,18 +138,54 @@ class Group(ABC):
         stamp = await ordered
         if stamp is None:
             raise engine.not_open_error()
+        if stamp is False:
+            raise LockLostError(f"the message reached nobody: token {token} does not hold a lock")
         return stamp
 
-    def lock(self, name: str) -> AbstractAsyncContextManager[Stamp]:
+    def lock(self, name: str, *, wait_s: float | None = None) -> AbstractAsyncContextManager[Stamp]:
         """Hold the group's lock of this name, with `async with`.
 
-        Gives a fencing token: a Stamp that is higher for each later holder.
+        Gives a fencing token: a Stamp that is higher for each later holder. Raises
+        LockTimeoutError after waiting for `wait_s`. With 0 it takes only a free lock.
         """
-        if not isinstance(name, str):
-            raise checks.wrong_type("name", "str", name)
-        if (size := len(name.encode())) > MAX_NAME_BYTES:
-            raise ValueError(f"a lock's name may have {MAX_NAME_BYTES} bytes, got {size}")
-        return self._holders.hold(name)
+        _check_lock_arguments(name, wait_s)
+        return self._holders.hold(name, wait_s)
+
+    def lead(self, name: str, *, wait_s: float | None = None) -> AbstractAsyncContextManager[Stamp]:
+        """As `lock`, but the block is cancelled before anybody else can be granted the lock.
+
+        It then raises LockLostError.
+        """
+        _check_lock_arguments(name, wait_s)
+        return lead(self._engine, self._holders, name, wait_s)
+
+    def holds(self, token: Stamp) -> bool:
+        """Whether this member can still be sure that it holds the lock of this token."""
+        return self._holders.sure_for_s(_checked_token(token, "token")) > 0
+
+    async def members(self) -> dict[int, str]:
+        """The label of each running member, by its node."""
+        self._engine.check_open()
+        return await self._transport.members()
+
+    @property
+    def node(self) -> int:
+        if not self._engine.has_node:
+            raise self._engine.not_open_error()
+        return self._engine.node
+
+    def status(self) -> Status:
+        """How this member is doing. It does no I/O, and never raises."""
+        engine, unread = self._engine, len(self._deliveries)
+        if engine.phase != "open":
+            return Status(connected=False, unconfirmed=0, unread=unread, failure=engine.failure)
+        transport = self._transport.status()
+        return Status(
+            connected=transport.connected and not engine.failure,
+            unconfirmed=transport.unconfirmed,
+            unread=unread + transport.undelivered,
+            failure=engine.failure,
+        )
 
     def __aiter__(self) -> Self:
         return self
@@ -141,7 +204,7 @@ class Group(ABC):
     def __repr__(self) -> str:
         engine = self._engine
         phase = "failed" if engine.failure else engine.phase
-        return f"<{type(self).__name__} node={engine.node} {phase}>"
+        return f"<{type(self).__name__} node={engine.node if engine.has_node else None} {phase}>"
 
     def _checked_payload(self, data: object) -> bytes:
         if not isinstance(data, Payload):
@@ -155,3 +218,20 @@ class Group(ABC):
                 "Split it, or send a reference to it."
             )
         return data
+
+
+def _check_lock_arguments(name: object, wait_s: object) -> None:
+    if not isinstance(name, str):
+        raise checks.wrong_type("name", "str", name)
+    if (size := len(name.encode())) > MAX_NAME_BYTES:
+        raise ValueError(f"a lock's name may have {MAX_NAME_BYTES} bytes, got {size}")
+    if not isinstance(wait_s, int | float | None):
+        raise checks.wrong_type("wait_s", "a number of seconds or None", wait_s)
+    if wait_s is not None and not 0 <= wait_s <= 10**9:
+        raise ValueError(f"wait_s must be from 0 to 10**9, or None for no limit, got {wait_s}")
+
+
+def _checked_token(token: object, name: str) -> Stamp:
+    if not isinstance(token, Stamp):
+        raise checks.wrong_type(name, "the Stamp that a lock gave", token)
+    return token

@@ -9,12 +9,13 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from .._backend import Stamp
-from ..errors import GroupError
+from ..errors import GroupError, LockLostError, LockTimeoutError
 from ._engine import Engine, log, wait_for_next
 from ._transport import LockRequest
 
 GRACE_S = 1.0  # how long a leaving member lets a task finish its block
 REQUESTS_PER_LOOP_RUN = 100  # more wait their turn, so that heartbeats and leases go on
+ANSWER_S = 2.0  # a shorter wait_s still waits this long to learn whether the lock is free
 
 
 @dataclass(eq=False)
@@ -34,12 +35,22 @@ class Holders:
         self._engine = engine
         # Two tasks can be inside one lock here, if the first has lost its lease.
         self._holders: dict[asyncio.Task[object], _Holder] = {}
+        self._held: dict[Stamp, LockRequest] = {}  # by token, until the block ends
         self._holder_ended = asyncio.Event()
         self._request_slots = asyncio.Semaphore(REQUESTS_PER_LOOP_RUN)
         self._leaving_task: asyncio.Task[object] | None = None
 
+    def sure_for_s(self, token: Stamp) -> float:
+        """For how long nobody else can get the lock of this token. Any thread may call this."""
+        engine, request = self._engine, self._held.get(token)
+        if request is None or request.released or engine.failure or engine.phase != "open":
+            return 0
+        return engine.transport.lease_left_s()
+
     @asynccontextmanager
-    async def hold(self, name: str) -> AsyncIterator[Stamp]:
+    async def hold(
+        self, name: str, wait_s: float | None, *, awaits_release: bool = True
+    ) -> AsyncIterator[Stamp]:
         engine, task = self._engine, asyncio.current_task()
         if task is None:
             raise RuntimeError("a lock can be held only inside an asyncio task")
@@ -51,12 +62,13 @@ class Holders:
         await self._request_slots.acquire()
         engine.loop.call_soon(self._request_slots.release)
         self._check_may_enter(task)
-        request = LockRequest(name)
+        request = LockRequest(name, tell_if_blocked=wait_s is not None)
         engine.transport.request_lock(request)
         engine.lock_requests.add(request)
         try:
             try:
-                token = await self._wait_for_grant(request, task)
+                token = await self._wait_for_grant(request, task, wait_s)
+                self._held[token] = request
                 holder = self._enter(task, name)
                 try:
                     yield token
@@ -68,25 +80,45 @@ class Holders:
                         ) from None
                     raise
                 finally:
+                    del self._held[token]
                     self._exit(holder, name)
             finally:
                 if engine.phase == "open":
                     engine.transport.release_lock(request)
+            if not awaits_release:
+                return
             while not (request.released or engine.failure or engine.phase == "left"):
                 await wait_for_next(request.changed)
         finally:
             engine.lock_requests.discard(request)
         if request.lost:
-            raise GroupError(request.lost)
+            raise LockLostError(request.lost)
         if engine.failure or not request.released:
             raise engine.not_open_error()
 
-    async def _wait_for_grant(self, request: LockRequest, task: asyncio.Task[object]) -> Stamp:
+    async def _wait_for_grant(
+        self, request: LockRequest, task: asyncio.Task[object], wait_s: float | None
+    ) -> Stamp:
+        loop = self._engine.loop
+        start = loop.time()
         if request.token is not None:
             await asyncio.sleep(0)  # granted at once, but other tasks still need to run
         while request.token is None:
             self._check_may_enter(task)
-            await wait_for_next(request.changed)
+            if wait_s is None:
+                await wait_for_next(request.changed)
+                continue
+            deadline = start + (wait_s if request.blocked else max(wait_s, ANSWER_S))
+            if loop.time() >= deadline:
+                cause = "another holds it" if request.blocked else "the group has not answered"
+                raise LockTimeoutError(
+                    f"did not get the lock {request.name!r} within wait_s={wait_s}: {cause}"
+                )
+            timer = loop.call_at(deadline, request.changed.set)
+            try:
+                await wait_for_next(request.changed)
+            finally:
+                timer.cancel()
         self._check_may_enter(task)
         return request.token
 

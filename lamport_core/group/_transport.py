@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from .._backend import Stamp
 
@@ -12,10 +12,18 @@ class LockRequest:
     """One task's request for a lock. The transport fills it in, and then sets `changed`."""
 
     name: str
+    tell_if_blocked: bool = False
+    blocked: bool = False  # it is known not to have been free
     token: Stamp | None = None  # from the grant on
     released: bool = False  # the release has taken effect, or the lock was lost first
     lost: str | None = None  # how the lock was lost while it was held
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class TransportStatus(NamedTuple):
+    connected: bool
+    unconfirmed: int  # our messages that have no place in the order yet
+    undelivered: int  # messages that are in the order, and not yet among the engine's deliveries
 
 
 class Transport(Protocol):
@@ -38,6 +46,9 @@ class Transport(Protocol):
     def enqueue(self, data: bytes) -> Stamp:
         """Stamp a payload and add it to the batch being filled."""
 
+    def enqueue_fenced(self, data: bytes, token: Stamp) -> Stamp:
+        """Likewise, for a message that counts only if the token holds its lock."""
+
     def flush(self) -> None:
         """Send the batch being filled."""
 
@@ -48,6 +59,13 @@ class Transport(Protocol):
 
     def release_lock(self, request: LockRequest) -> None:
         """Release the lock, or withdraw the request."""
+
+    def lease_left_s(self) -> float:
+        """For how long nobody else can be granted a lock that we hold. Any thread may call this."""
+
+    def status(self) -> TransportStatus: ...
+
+    async def members(self) -> dict[int, str]: ...
 
     def on_read_progress(self) -> None:
         """The application wants deliveries, and may have taken some."""

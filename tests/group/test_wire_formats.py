@@ -89,8 +89,8 @@ def test_a_mutated_record_is_refused_or_keeps_stamps_rising(at):
 
 
 def test_a_newer_record_says_to_upgrade():
-    with pytest.raises(DecodeError, match="version 2: upgrade"):
-        StreamState().apply(records.MAGIC + b"\2")
+    with pytest.raises(DecodeError, match="version 3: upgrade"):
+        StreamState().apply(records.MAGIC + b"\3")
 
 
 def test_a_checkpoint_holds_the_whole_state():
@@ -122,14 +122,14 @@ def test_an_expiry_loses_to_a_renewal_and_a_replaced_session_is_ignored():
 def test_after_a_newer_kind_of_record_checkpoints_stop_older_members_too(monkeypatch):
     state = StreamState()
     with monkeypatch.context() as newer_release:
-        newer_release.setitem(records.KIND_VERSIONS, 9, 2)
+        newer_release.setitem(records.KIND_VERSIONS, 99, 3)
         state.apply(Record(Kind.JOIN, 1, 11, 1).pack())
         before = checkpoints.pack(state)
-        state.apply(newer := Record(9, 1, 11, 2).pack())
+        state.apply(newer := Record(99, 1, 11, 2).pack())
         after = checkpoints.pack(checkpoints.unpack(checkpoints.pack(state)))
     assert checkpoints.unpack(before).position == 1
     for read, data in (checkpoints.unpack, after), (StreamState().apply, newer):
-        with pytest.raises(DecodeError, match="version 2: upgrade"):
+        with pytest.raises(DecodeError, match="version 3: upgrade"):
             read(data)
 
 

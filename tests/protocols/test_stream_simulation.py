@@ -12,6 +12,7 @@ from lamport_core.protocols._stream import (
     checkpoint_writer,
     checksums,
     deliveries,
+    joining,
     link,
     locks,
     member,
@@ -20,17 +21,19 @@ from lamport_core.protocols._stream import (
     reader,
     state,
     state_tracker,
+    trimming,
 )
 
 
 def test_every_promise_is_kept_under_every_fault():
-    seen = sum(map(simulate, range(200)), Counter())
+    seen = sum(map(simulate, range(260)), Counter())
     expected = [*FAULTS, *(scenario.__name__ for scenario in OTHERS)]
     expected += [
         f"{what} {fate}" for what in ("request", "reply") for fate in ("lost", "repeated", "slow")
     ]
     expected += ["replica lags", "lease expired", "wait cancelled", "member resumed"]
     expected += ["skipped ahead", "reading failed", "lock granted", "message acknowledged"]
+    expected += ["fenced out", "lock not free", "node reused", "purge"]
     assert [what for what in expected if seen[what] < 3] == []
 
 
@@ -58,18 +61,18 @@ BUGS = {
         "< LONGEST_WORKING_GAP_S",
         "< 1000",
     ),
-    "a lease is ended early": ("storm", locks.Locks._is_overdue, "* 1000", "* 1400"),
+    "a lease is ended early": ("dead_holder", locks.Locks._is_overdue, "* 1000", "* 1400"),
     "a lock is granted after a pause that ended the lease": (
-        "storm",
+        "frozen_or_cut_off",
         locks.Locks._grant_unsure,
-        "link.real_now < self._lease_sure_until",
+        "link.real_now < self._lease_likely_until",
         "True",
     ),
     "a holder renews only once it has read its last renewal": (
         "slow_holder",
         locks.Locks.on_tick,
-        "if self._by_key and",
-        "if outbox.confirmed == outbox.sequence and self._by_key and",
+        "(self._by_key and",
+        "(outbox.confirmed == outbox.sequence and self._by_key and",
     ),
     "a slow member never skips ahead": (
         "slow_holder",
@@ -92,7 +95,7 @@ BUGS = {
     "slowness is taken for loss": (
         "large_message",
         link.Wait.is_over,
-        "link.caught_up_at < self._probe_at",
+        "link.answered_probe_at < self._probe_at",
         "False",
     ),
     "slowness is taken for an outage": (
@@ -114,7 +117,7 @@ BUGS = {
         '"leaving", None',
     ),
     "leaving does not wait for messages": (
-        "storm",
+        "leaving_in_an_outage",
         member.Member._check_leave,
         "if outbox.unconfirmed_messages:",
         "if False:",
@@ -134,8 +137,8 @@ BUGS = {
     "a second stream's acks are ignored": (
         "second_stream",
         outbox.Outbox._on_reply,
-        "attempt.ack != reply",
-        "False",
+        "if attempt.ack:",
+        "if False:",
     ),
     "checksums are not compared": (
         "copies_differ",
@@ -146,7 +149,7 @@ BUGS = {
     "stream_id is ignored": (
         "new_stream",
         member.Member._on_caught_up,
-        "self._settings.stream_id not in (None, state.stream_id)",
+        "expected is not None",
         "False",
     ),
     "a replica that lags is taken for lost writes": (
@@ -173,7 +176,55 @@ BUGS = {
         "expired.last_position == record.last_position",
         "True",
     ),
-    "nothing is sent again": ("storm", outbox.Outbox.resend, "self._send(sequence)", "pass"),
+    "a leader is sure for longer than its lease": (
+        "frozen_or_cut_off",
+        locks.Locks._trust_lease_from,
+        "TRUSTED_PART",
+        "1.3",
+    ),
+    "a fence lets a waiter's or an old token through": (
+        "storm",
+        state.StreamState._time_after,
+        "self.is_held_by(record.token_key)",
+        "True",
+    ),
+    "a free node is taken before its lease ends": (
+        "storm",
+        joining.FreeNode._is_free,
+        "_is_overdue(lease, state)",
+        "True",
+    ),
+    "free nodes are never used again": (
+        "short_lives",
+        joining.FreeNode._is_free,
+        "_is_overdue(lease, state)",
+        "False",
+    ),
+    "a try gives up on a dead holder": (
+        "trying",
+        locks.Locks._check_lock,
+        "not self._last_heard[holder.session].is_being_expired",
+        "True",
+    ),
+    "a trim goes past its stamp": (
+        "trimming",
+        trimming.Trim._on_checkpoint,
+        "state.time < self._before_time",
+        "True",
+    ),
+    "records without messages use up the read-ahead": (
+        "storm",
+        deliveries.Deliveries._apply,
+        "own = self._checksums",
+        "self._unread_bytes += len(data); own = self._checksums",
+    ),
+    "a holder gets no time to recover from an outage": (
+        "live_holder",
+        locks.Locks._give_time_to_recover,
+        "max(heard.working_s, earliest_s)",
+        "heard.working_s",
+    ),
+    "nothing is sent again": ("storm", outbox.Outbox.resend, "self._send(self.stored + 1)", "pass"),
     "resuming repeats part of a batch": (
         "storm",
         deliveries.Deliveries._apply,

@@ -50,12 +50,20 @@ class JetStream:
     def delete(self):
         self.exists, self.records, self.first, self.checkpoints = False, [], 1, []
         self.truth, self.created = Truth(self.world), f"at {self.world.now}"
+        self.truth.is_still_sure = lambda token: any(p.is_sure_of(token) for p in self.processes)
         self.lose_consumers()
 
     def lose_consumers(self):
         for consumer in self.consumers.values():
             consumer.pulls.clear()
         self.consumers = {}
+
+    def lose_writes_after(self, position):
+        kept = self.records[:position]
+        self.delete()
+        self.exists, self.records = True, kept
+        for at, (data, _) in enumerate(kept, 1):
+            self.truth.store(at, data)
 
     def trim(self, first):
         self.first = max(self.first, first)
@@ -77,7 +85,7 @@ class JetStream:
             self._handle(process, request_id, request)
 
     def _handle(self, process, request_id, request):
-        if reply := self._answer(process, request_id, request):
+        if (reply := self._answer(process, request_id, request)) is not None:
             self._reply(process, request_id, reply)
 
     def _reply(self, process, request_id, reply):
@@ -89,7 +97,9 @@ class JetStream:
         if self.loss and world.chance(self.loss):
             world.note("reply lost")
             return
-        if self.repeats and world.chance(self.repeats):
+        # NATS never repeats a message, and members take an ack that comes twice for a second
+        # stream.
+        if self.repeats and type(call[-1]) is not server.Ack and world.chance(self.repeats):
             world.note("reply repeated")
             world.after(world.rng.random(), send, size, process.input, *call)
         if self.slowness and world.chance(self.slowness):
@@ -102,12 +112,15 @@ class JetStream:
         match request:
             case server.Pull():
                 return self._pull(process, request_id, request)
+            case server.DeleteConsumer(name):
+                self.consumers.pop(name, None)
+                return None
             case server.Announce(data):
                 for other in self.processes:
                     self._send(other, len(data), "on_announcement", data)
                 return None
-            case server.AnswerForNode():
-                process.answers = True
+            case server.AnswerForNode(node):
+                process.listens_for = node
                 return None
             case server.AskNode(node):
                 return self._ask_node(process, request_id, node)
@@ -123,21 +136,32 @@ class JetStream:
             return Refusal(refusals.NO_STREAM, "stream not found")
         match request:
             case server.GetRecord(position):
-                position = position or (self.checkpoints or [0])[-1]
-                if self.first <= position <= len(self.records):
-                    return server.Stored(position, self.records[position - 1][0])
-                return Refusal(refusals.NO_MESSAGE, "no message found")
+                return self._get(position or (self.checkpoints or [0])[-1])
+            case server.GetNextCheckpoint(position):
+                start = max(position, self.first)
+                return self._get(next((at for at in self.checkpoints if at >= start), 0))
+            case server.Purge(first_kept):
+                self.world.note("purge")
+                self.trim(first_kept)
+                return server.Purged()
             case server.CreateConsumer(start):
                 return self._create_consumer(start)
         first = self.first if self.records else 0
         return server.Info(first, len(self.records), self.created, 3, 2**20, True)
 
+    def _get(self, position):
+        if self.first <= position <= len(self.records):
+            return server.Stored(position, self.records[position - 1][0])
+        return Refusal(refusals.NO_MESSAGE, "no message found")
+
     def _ask_node(self, asker, request_id, node):
         def answer(process):
-            if process.is_running and not process.is_paused:
-                process.connection.up.send(0, self._reply, asker, request_id, server.NodeRuns())
+            if process.is_running and not process.is_paused and process.member.has_node:
+                process.connection.up.send(
+                    0, self._reply, asker, request_id, server.NodeRuns(process.settings.label)
+                )
 
-        listening = [p for p in self.processes if p.node == node and p.answers and p.is_running]
+        listening = [p for p in self.processes if p.listens_for == node]
         for process in listening:
             process.connection.down.send(0, answer, process)
         return None if listening else NO_RESPONDERS

@@ -4,22 +4,24 @@ from bisect import bisect_right
 from itertools import count
 
 from lamport_core import GroupError, LamportClock, Stamp
+from lamport_core.group._transport import HURRIED_PATIENCE_S
 from lamport_core.protocols._stream import events, records, server
 from lamport_core.protocols._stream.member import Member, Settings
 
 from .network import Connection
 
-HURRIED_PATIENCE_S = 0.7
-
 
 class Process:
     def __init__(self, world, jetstream, node, **options):
-        self.world, self.jetstream, self.node, rng = world, jetstream, node, world.rng
-        self.settings = Settings(node, "lamport_test", **options)
+        self.world, self.jetstream, rng = world, jetstream, world.rng
+        self.settings = Settings(
+            node, "lamport_test", f"label {len(jetstream.processes)}", **options
+        )
         self.connection = Connection(world, lambda: self.input("on_reconnected"))
-        self.clock = LamportClock(node, initial=rng.choice([0, 0, rng.randrange(500)]))
-        self._rate, self._offset = rng.uniform(0.97, 1.03), rng.uniform(0, 1e4)
-        self.is_running, self.answers = True, False
+        initial = rng.choice([0, 0, rng.randrange(500)])
+        clock = None if node is None else LamportClock(node, initial=initial)
+        self._rate, self._offset = rng.uniform(0.95, 1.05), rng.uniform(0, 1e4)
+        self.is_running, self.listens_for = True, None
         self.is_open = self.has_joined = self.has_left = self.is_hurried = False
         self.failure = self.read_failure = None
         self.checks_truth = True
@@ -29,14 +31,20 @@ class Process:
         self.waiting, self.holding, self.releasing = {}, {}, {}  # name or token, by key
         self.grants = self.losses = 0
         self._is_unsure = False
+        self._last_token = None
+        self.questions, self.members = set(), None
         self.last_delivered = None  # its stamp
         self._next_message = None  # its index in the truth
-        self.is_reading = False
+        self._awaits_delivery = False
         self.session = rng.getrandbits(50) + 1
-        self.member = Member(self.settings, self.clock, self.session, self._now())
+        self.member = Member(self.settings, clock, self.session, self._now())
         jetstream.processes.append(self)
         self._take_outputs()
         world.after(rng.random() * self.settings.tick_s, self._tick)
+
+    @property
+    def node(self):
+        return self.member.node
 
     # Faults
 
@@ -67,19 +75,36 @@ class Process:
 
     def broadcast(self, count=1, size=0, is_awaited=True):
         if self.can_act and self.member.has_room():
-            stamps = [self.clock.send() for _ in range(count)]
+            stamps = [self.member.clock.send() for _ in range(count)]
             payloads = [b"%*x %d" % (size, self.session, next(self._numbers)) for _ in stamps]
             self.sent += payloads
             if is_awaited:
                 self.awaited.update(zip(stamps, payloads, strict=True))
             self.input("broadcast", stamps, payloads, is_awaited)
 
-    def lock(self, name):
+    def broadcast_fenced(self):
+        """With the last token that we had, whether or not we still do."""
+        if self.can_act and self._last_token:
+            stamp = self.member.clock.send()
+            self.awaited[stamp] = payload = b"%x %d" % (self.session, next(self._numbers))
+            self.input("broadcast_fenced", stamp, payload, self._last_token)
+
+    def lock(self, name, waits=True):
         key = next(self._numbers)
         if self.can_act:
             self.waiting[key] = name
-            self.input("request_lock", key, name)
+            self.input("request_lock", key, name, not waits)
         return key
+
+    def ask(self, method, *arguments):
+        if self.can_act:
+            self.questions.add(key := next(self._numbers))
+            self.input(method, key, *arguments)
+
+    def is_sure_of(self, token):
+        """What `holds` would say."""
+        is_held = self.is_open and token in self.holding.values()
+        return is_held and self._now() < self.member.lease_sure_until
 
     def unlock(self, key):
         """Ends the block, or cancels the wait."""
@@ -91,8 +116,9 @@ class Process:
             self.input("release_lock", key)
 
     def read(self):
-        if self.can_act and self.settings.deliver:
-            self.is_reading = True
+        """As an application does: having asked, it waits until something is delivered."""
+        if self.can_act and self.settings.deliver and not self._awaits_delivery:
+            self._awaits_delivery = True
             self.input("read_more")
 
     def leave(self, hurried=False):
@@ -158,6 +184,16 @@ class Process:
                         final = Stamp(records.final_time(time_before, stamp.time, index), self.node)
                         self._check(truth.stamps.get(payload) == final, f"acknowledged {final}")
                         self.world.seen["message acknowledged"] += 1
+            case events.FencedOut(sent):
+                self.world.note("fenced out")
+                self._check(self.awaited.pop(sent) in truth.fenced_out, "was wrongly fenced out")
+            case events.Blocked(key):
+                self.world.note("lock not free")
+                self.world.after(0, self.unlock, key)
+            case events.Answered(key, members, failure):
+                self.questions.remove(key)
+                self._check(not failure, failure)
+                self.members = members
             case events.Granted(key, token):
                 self._on_granted(key, token)
             case events.Released(key, lost):
@@ -188,13 +224,14 @@ class Process:
         start, self._next_message = self._next_message, self._next_message + len(messages)
         expected = self.jetstream.truth.messages[start : self._next_message]
         self._check(messages == expected, f"delivered another sequence, from message {start}")
-        self._check(self.clock.time >= messages[-1][0].time, "delivered ahead of its clock")
-        self.last_delivered = messages[-1][0]
+        self._check(self.member.clock.time >= messages[-1][0].time, "delivered ahead of its clock")
+        self.last_delivered, self._awaits_delivery = messages[-1][0], False
         self.world.seen["message delivered"] += len(messages)
 
     def _on_granted(self, key, token):
         """The truth gives tokens that rise, so they do if each grant has the truth's token."""
         name, request = self.waiting.pop(key), self.jetstream.truth.requests.get(token.key)
+        self._last_token = token
         self.holding[key], self.grants = token, self.grants + 1
         self.world.note("lock granted")
         self._check(request and request.has_held, f"was granted {token} out of turn")

@@ -48,11 +48,15 @@ class Run:
         rng, choice = self.rng, self.rng.random()
         if choice < 0.45:
             process.broadcast(rng.randint(1, 3), rng.choice([0, 0, 0, 900]), choice < 0.25)
-        elif choice < 0.65:
-            key = process.lock(rng.choice(LOCKS))
+        elif choice < 0.5:
+            process.broadcast_fenced()
+        elif choice < 0.7:
+            key = process.lock(rng.choice(LOCKS), waits=choice < 0.65)
             self.world.after(rng.choice([0.002, 0.1, 1, 4]) * rng.random(), process.unlock, key)
         elif choice < 0.9:
             process.read()
+        elif choice < 0.91:
+            process.ask("find_members")
         self.world.after(rng.expovariate(5), self.work, process)
 
     def settle(self, limit_s):
@@ -63,7 +67,7 @@ class Run:
                 process.unlock(key)
             process.read()
             is_busy = process.awaited or process.waiting or process.holding or process.releasing
-            return process.is_open and not is_busy
+            return process.is_open and not is_busy and not process.questions
 
         def is_stored(process):
             return not process.sent or process.sent[-1] in self.jetstream.truth.stamps
@@ -94,7 +98,8 @@ class Run:
 def storm(run):
     """Every kind of fault that a group must survive, at random."""
     world, rng, jetstream = run.world, run.rng, run.jetstream
-    may_trim, doubled = world.chance(0.25), set()
+    may_trim, doubled = world.chance(0.35), set()
+    free_nodes = rng.choice([0, 0.5, 1])
     for fault in "loss", "repeats", "slowness":
         setattr(jetstream, fault, rng.choice([0, 0, 0.01, 0.08]))
     jetstream.lagging, jetstream.max_batch = rng.choice([0, 0.5]), rng.choice([5, 10**6, 10**6])
@@ -104,8 +109,8 @@ def storm(run):
         if before and before.last_delivered:
             world.note("member resumed")
             options["after"] = max(0, before.last_delivered.time - rng.randrange(3))
-            options["stream_id"] = before.member.state.stream_id
-        run.work(run.start(node, **options))
+            options["stream_id"] = before.member.stream_id
+        run.work(run.start(None if world.chance(free_nodes) else node, **options))
 
     def end_outage():
         jetstream.outage = None
@@ -158,6 +163,7 @@ def storm(run):
         process.connection.up.bytes_per_s = process.connection.down.bytes_per_s = 1e9
     run.settle(25)
     causes = [f"two members use node {node}:" for node in doubled]
+    causes += ["two members use node 6"]  # the truth has checked each taking of a free node
     run.expect_failures_only(*causes, *["history was lost"] * may_trim)
 
 
@@ -191,25 +197,68 @@ def dead_holder(run):
 
 
 def live_holder(run):
-    """An outage that the waiter saw too does not count against the holder's lease."""
+    """An outage does not cost a live holder its lock, whenever a waiter comes."""
     world, rng, jetstream = run.world, run.rng, run.jetstream
     holder, waiter = run.join(0, 1, lease_s=4)
     run.hold(holder)
-    waiter.lock("a")
+    seconds, comes = rng.uniform(3, 6), rng.choice(["before", "during", "joins", "joins after"])
+    if comes == "before":
+        waiter.lock("a")
     world.run_for(rng.random())
-    seconds = rng.uniform(3, 6)
-    if world.chance(0.5):
+    is_restart = comes != "joins after" and world.chance(0.5)
+    if is_restart:
         jetstream.lose_consumers()
         for process in run.running:
             process.connection.reset(seconds + 0.5 * rng.random())
     else:
         jetstream.outage = rng.choice(["silent", "no responders", "no leader"])
-    world.run_for(seconds)
+    world.run_for(seconds - 1.5)
+    if comes == "during":
+        waiter.lock("a")
+    elif comes == "joins":
+        waiter = run.start(2)
+        if is_restart:
+            waiter.connection.reset(1.5)
+    world.run_for(1.5)
     jetstream.outage = None
-    world.run_for(3)
+    if comes.startswith("joins"):
+        waiter = run.start(2) if comes == "joins after" else waiter
+        run.wait(lambda: waiter.is_open, 4, "joining")
+        waiter.lock("a")
+    world.run_for(4)
     world.check(holder.holding, "an outage cost a live holder its lock")
     run.settle(3)
     run.expect_failures_only()
+
+
+def frozen_or_cut_off(run):
+    """A holder is no longer sure before its lock passes on, and no waiter takes a stale turn."""
+    world, rng = run.world, run.rng
+    holder, first, second = run.join(0, 1, 2)
+    run.hold(holder)
+    for waiter in first, second:
+        waiter.lock("a")
+        world.run_for(0.05 + 0.3 * rng.random())
+    victim = rng.choice([holder, first])
+    seconds = run.lease_s + rng.uniform(-0.5, 1.5)
+    rng.choice([victim.pause, victim.connection.go_dark])(seconds)
+    if victim is first:
+        holder.unlock(*holder.holding)
+    world.run_for(seconds)
+    victim.broadcast_fenced()
+    run.settle(5)
+    run.expect_failures_only()
+
+
+def leaving_in_an_outage(run):
+    """A member that is in no hurry waits until its messages are stored."""
+    (process,) = run.join(0)
+    run.jetstream.outage = run.rng.choice(["silent", "no responders", "no leader"])
+    process.broadcast(is_awaited=False)
+    process.leave()
+    run.world.run_for(6 * run.rng.random())
+    run.jetstream.outage = None
+    run.wait(lambda: process.has_left, 3, "leaving")
 
 
 def large_message(run):
@@ -268,6 +317,36 @@ def lasting_outage(run):
     run.expect_failure([patient, idle], "unavailable for timeout_s", 4.5)
 
 
+def flapping_link(run):
+    """A connection that is reset before each message gets through is an outage."""
+    (process,) = run.join(0, timeout_s=3)
+    process.connection.up.bytes_per_s = 10_000
+    process.broadcast(size=20_000)
+    for second in range(1, 9):
+        run.world.after(second, process.connection.reset, 0.1)
+    run.expect_failure([process], "unavailable for timeout_s", 6)
+
+
+def lost_writes(run):
+    """Acked records that nobody has read are sent again. If some were read, members fail."""
+    world, jetstream = run.world, run.jetstream
+    (process,) = run.join(0, timeout_s=3)
+    world.run_for(0.2)
+    kept, was_read = len(jetstream.records), world.chance(0.5)
+    if not was_read:
+        jetstream.lose_consumers()
+    for _ in range(3):
+        process.broadcast()
+    world.run_for(0.1)
+    jetstream.lose_writes_after(kept)
+    process.connection.reset(0.1)
+    if was_read:
+        run.expect_failure([process], "lost writes", 5)
+    else:
+        run.settle(5)
+        run.expect_failures_only()
+
+
 def final_refusal(run):
     """A refusal that waiting cannot cure ends the call at once."""
     if run.world.chance(0.5):
@@ -321,13 +400,72 @@ def new_stream(run):
         for _ in range(run.rng.randrange(40)):
             other.broadcast(count=20)
         run.settle(3)
-    after, stream_id = first.last_delivered.time, first.member.state.stream_id
+    after, stream_id = first.last_delivered.time, first.member.stream_id
     run.expect_failure([run.start(0, after=after, stream_id=stream_id)], "stream_id", 3)
+
+
+def short_lives(run):
+    """Members that start together get different free nodes, which later ones use again."""
+    world, rng = run.world, run.rng
+    for _ in range(5):
+        processes = run.join(*[None] * rng.randint(1, 4), deliver=False)
+        processes[0].ask("find_members")
+        run.wait(lambda: not processes[0].questions, 1, "finding the members")  # noqa: B023
+        labels = {process.node: process.settings.label for process in processes}
+        world.check(len(labels) == len(processes), "two members have one node")
+        world.check(processes[0].members == labels, f"the members are {processes[0].members}")
+        for process in processes:
+            process.stop() if world.chance(0.5) else process.leave()
+        world.run_for(run.lease_s + 0.2)
+    nodes = len(run.jetstream.truth.sessions)
+    world.check(nodes <= 12, f"{len(run.processes)} members used up {nodes} nodes")
+    run.expect_failures_only()
+
+
+def trying(run):
+    """A try takes a lock that is free or whose holder is dead, and no other."""
+    world = run.world
+    holder, other = run.join(0, 1, deliver=False)
+    for state_of_lock in "free", "held", "dead":
+        grants = other.grants
+        if state_of_lock == "held":
+            run.hold(holder)
+        elif state_of_lock == "dead":
+            holder.stop()
+            world.run_for(run.lease_s + 1)
+        key = other.lock("a", waits=False)
+        run.wait(lambda: not other.waiting, 0.3, f"trying a lock that is {state_of_lock}")
+        world.check(other.grants - grants == (state_of_lock != "held"), f"tried {state_of_lock}")
+        other.unlock(key)
+        world.run_for(0.1)
+
+
+def trimming(run):
+    """Whenever a trim happens, or its member dies, a newcomer gets all from that stamp on."""
+    world, rng, jetstream = run.world, run.rng, run.jetstream
+    jetstream.slowness = rng.choice([0, 0.1])
+    senders = [run.start(node, deliver=False) for node in range(3)]
+    before = 0
+    for _ in range(40):
+        for sender in senders:
+            sender.broadcast(is_awaited=False)
+        world.run_for(0.1 * rng.random())
+        if jetstream.truth.time and world.chance(0.15):
+            before = max(before, jetstream.truth.time - rng.randrange(40))
+            senders[0].ask("trim", before)
+    if world.chance(0.5):
+        senders[0].stop()
+    jetstream.slowness = 0
+    world.run_for(2)
+    run.start(9, after=max(0, before - 1))
+    run.settle(60)  # a trim goes back through the checkpoints one at a time
+    run.expect_failures_only()
 
 
 OTHERS = [
     *(dead_holder, live_holder, large_message, slow_holder, lasting_outage),
-    *(final_refusal, second_stream, copies_differ, new_stream),
+    *(final_refusal, second_stream, copies_differ, new_stream, short_lives, trying, trimming),
+    *(frozen_or_cut_off, leaving_in_an_outage, flapping_link, lost_writes),
 ]
 
 

@@ -20,6 +20,9 @@ class Truth:
         self.last_record = {}  # (position, virtual time), by session
         self.queue = []  # the open requests for all locks, oldest first
         self.requests = {}  # every request, by the key of its token
+        self.fenced_out = set()
+        self.claims = {}  # the lease in seconds, by the session that took a free node
+        self.is_still_sure = lambda token: False  # whether its holder believes that it holds
         self.copies = 0  # records that were stored again, or out of order
 
     def store(self, position, data):
@@ -29,6 +32,8 @@ class Truth:
         session, sequence = self.sessions.get(record.node, (0, 0))
         if record.kind == Kind.JOIN:
             counts = session == record.replaced_session
+        elif record.kind == Kind.CLAIM:
+            counts = session == record.replaced_session and self._take_node(session, record)
         else:
             counts = (record.session, record.sequence) == (session, sequence + 1)
         if not counts:
@@ -36,7 +41,9 @@ class Truth:
             return
         self.sessions[record.node] = record.session, record.sequence
         self.last_record[record.session] = position, self.world.now
-        if record.kind == Kind.DATA:
+        if record.kind == Kind.FENCED and not self._holds(record.token_key):
+            self.fenced_out.update(unpack_batch(record.body, 0)[1])
+        elif record.kind in (Kind.DATA, Kind.FENCED):
             for sent, payload in zip(*unpack_batch(record.body, 0), strict=True):
                 self.world.check(payload not in self.stamps, f"{payload[:20]} is stored twice")
                 self.stamps[payload] = self._next_stamp(sent.time, record.node)
@@ -50,6 +57,8 @@ class Truth:
             self._end("released", record.session, record.request_sequence)
         elif record.kind == Kind.LEAVE:
             self._end("released", record.session)
+            if record.session in self.claims:
+                self.claims[record.session] = 0
         elif record.kind == Kind.EXPIRE:
             self._expire(record)
         for request in self.queue:
@@ -57,6 +66,22 @@ class Truth:
 
     def holder(self, name):
         return next((request for request in self.queue if request.record.lock_name == name), None)
+
+    def _holds(self, token_key):
+        request = self.requests.get(token_key)
+        return request and self.holder(request.record.lock_name) is request
+
+    def _take_node(self, previous, record):
+        if previous:
+            position, heard_at = self.last_record[previous]
+            if previous not in self.claims or position != record.last_position:
+                return False
+            self.world.note("node reused")
+            silence_s = self.world.now - heard_at
+            is_over = silence_s >= SHORTEST_LEASE * self.claims[previous]
+            self.world.check(is_over, f"a node was taken after {silence_s:.3f} s of silence")
+        self.claims[record.session] = record.lease_ms / 1000
+        return True
 
     def _next_stamp(self, sent_time, node):
         self.time = max(sent_time, self.time + 1)
@@ -67,6 +92,7 @@ class Truth:
         if position == record.last_position:
             for request in self._end("expired", record.expired_session):
                 self.world.note("lease expired", request.record.node)
+                self.world.check(not self.is_still_sure(request.token), "a leader was not stopped")
                 silence_s, lease_s = self.world.now - heard_at, request.record.lease_ms / 1000
                 self.world.check(
                     silence_s >= SHORTEST_LEASE * lease_s,

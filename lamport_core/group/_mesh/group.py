@@ -36,7 +36,7 @@ class MeshGroup(Group):
         tls: Tls | None = None,
         insecure: bool = False,
     ) -> None:
-        super().__init__(node, clock, deliver, timeout_s)
+        super().__init__(checks.node(node), clock, deliver, timeout_s)
         addresses = checked_members(members, self._engine.node)
         check_security(addresses, tls, insecure)
         if mutex not in list(MUTEXES):

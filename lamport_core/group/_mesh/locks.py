@@ -6,6 +6,7 @@ A mutex allows one request from each member at a time, so this member's tasks qu
 from collections import deque
 from collections.abc import Callable, Iterable
 
+from ..._backend import Stamp
 from ..._clocks.accepted import Clock
 from ...protocols import LamportMutex, MutexMessage, RicartAgrawalaMutex
 from .._transport import LockRequest
@@ -29,16 +30,23 @@ class Locks:
             send,
         )
         self._locks: dict[str, tuple[Mutex, deque[LockRequest]]] = {}
+        self._tokens: set[Stamp | None] = set()  # of the locks that we hold
 
-    def request(self, request: LockRequest) -> None:
+    def is_held_by(self, token: Stamp) -> bool:
+        return token in self._tokens
+
+    def request(self, request: LockRequest) -> bool:
+        """Returns whether it is this member's first in the queue."""
         mutex, requests = self._get_or_create(request.name)
         if not requests:
             mutex.request()
         requests.append(request)
         self._send_and_grant(request.name)
+        return len(requests) == 1
 
     def release(self, request: LockRequest) -> None:
         mutex, requests = self._locks[request.name]
+        self._tokens.discard(request.token)
         was_first = requests[0] is request
         requests.remove(request)
         if was_first:
@@ -70,6 +78,7 @@ class Locks:
             self._send(peer, name, message)
         if requests and requests[0].token is None and (token := mutex.token) is not None:
             requests[0].token = token
+            self._tokens.add(token)
             requests[0].changed.set()
         if mutex.idle:
             del self._locks[name]

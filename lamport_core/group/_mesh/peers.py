@@ -6,6 +6,7 @@ nothing more. The member that leaves then closes the link, so no data is in flig
 
 import asyncio
 import math
+import time
 from typing import Any, Protocol
 
 from ...errors import ClockJumpError, DecodeError, OrderError
@@ -46,6 +47,7 @@ class Peers:
         self._not_ready = members.keys() - {engine.node}
         self._heartbeat_ms = math.ceil(engine.timeout_s * 1000 / HEARTBEATS_PER_TIMEOUT)
         self._timer: asyncio.TimerHandle | None = None
+        self._timer_started_at = 0.0
 
     # Joining
 
@@ -176,9 +178,17 @@ class Peers:
 
     # Heartbeats
 
+    def all_are_heard(self) -> bool:
+        return all(link.silent_ms <= 2 * self._heartbeat_ms for link in self._links.values())
+
+    def seconds_until_taken_for_dead(self) -> float:
+        """If this process stalls. A mesh that has failed grants nothing, but a new one could."""
+        return self._timer_started_at + 0.75 * self._engine.timeout_s - time.monotonic()
+
     def _start_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
+        self._timer_started_at = time.monotonic()
         self._timer = self._engine.loop.call_later(self._heartbeat_ms / 1000, self._on_timer)
 
     def _on_timer(self) -> None:

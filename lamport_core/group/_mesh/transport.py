@@ -7,19 +7,22 @@ that a `broadcast_and_wait` waits for asks for receipts. A receipt shares its wr
 
 import asyncio
 import warnings
+from collections import deque
+from collections.abc import Sequence
 
 from ..._backend import Stamp
 from ..._common import checks
-from ...errors import DecodeError
+from ..._common.checks import DEFAULT_MAX_JUMP
+from ...errors import DecodeError, LockLostError
 from ...protocols import Broadcast, MutexMessage, Packet
 from ...protocols._batches import MESSAGE_OVERHEAD_BYTES
-from ...protocols._stream.member import DEFAULT_MAX_JUMP
 from .._engine import Engine
-from .._transport import LockRequest
+from .._transport import LockRequest, TransportStatus
 from . import wire
 from .addresses import Address, Tls
 from .locks import MUTEXES, Locks
 from .peers import Peers
+from .tries import Tries
 from .window import Window
 from .wire import Frame
 
@@ -46,6 +49,8 @@ class MeshTransport:
         self.max_payload = wire.MAX_PAYLOAD
         self.batch_bytes = min(2**18, self._window.bytes_per_credit)
         self._receipt_keys = dict.fromkeys(peers, 0)  # our last message that each has confirmed
+        self._tries = Tries(peers)
+        self._unconfirmed: deque[Sequence[Stamp]] = deque()  # the stamps of our packets
         self._delivered_key = 0
         self._oldest_unread: Stamp | None = None
         self._unread_ms = 0
@@ -87,12 +92,22 @@ class MeshTransport:
         del self._receipt_keys[node]
         self._window.remove(node)
         self._locks.remove_peer(node)
+        self._tries.remove_peer(node)
         self._engine.space.set()
 
     # Sending
 
     def enqueue(self, data: bytes) -> Stamp:
         return self._broadcast.broadcast(data)
+
+    def enqueue_fenced(self, data: bytes, token: Stamp) -> Stamp:
+        # A mesh takes no lock from its holder, and the next holder's stamps will be higher.
+        if not self._locks.is_held_by(token):
+            raise LockLostError(
+                f"the message was not sent: node {self._engine.node} holds no lock with "
+                f"token {token}"
+            )
+        return self.enqueue(data)
 
     def can_send(self) -> bool:
         return self._window.can_send()
@@ -108,6 +123,7 @@ class MeshTransport:
     def _send_packet(self, packet: Packet) -> None:
         credits, wants_receipt = 0, False
         if data := packet.data:
+            self._unconfirmed.append(packet.stamps)
             credits = self._window.spend(sum(map(len, data)) + MESSAGE_OVERHEAD_BYTES * len(data))
             waits = self._engine.awaiting_order
             wants_receipt = bool(waits) and waits[-1].stamp >= packet.stamps[0]
@@ -116,10 +132,27 @@ class MeshTransport:
             self._window.add_unread(self._engine.node, packet.stamps[-1], credits)
             self.on_read_progress()  # our own messages can be delivered before they are sent
 
+    def status(self) -> TransportStatus:
+        unconfirmed = self._broadcast.unsent_count() + sum(map(len, self._unconfirmed))
+        return TransportStatus(self._peers.all_are_heard(), unconfirmed, 0)
+
+    async def members(self) -> dict[int, str]:
+        return dict.fromkeys(sorted([self._engine.node, *self._receipt_keys]), "")
+
     # Locks
 
+    def lease_left_s(self) -> float:
+        return self._peers.seconds_until_taken_for_dead()
+
     def request_lock(self, request: LockRequest) -> None:
-        self._locks.request(request)
+        is_first = self._locks.request(request)
+        if request.tell_if_blocked and request.token is None:
+            if is_first:
+                for node in self._receipt_keys:
+                    self._peers.send_to(node, wire.frame(Frame.PING))
+                self._tries.add(request)
+            else:
+                request.blocked = True
 
     def release_lock(self, request: LockRequest) -> None:
         try:
@@ -141,6 +174,10 @@ class MeshTransport:
             self._receipt_keys[node] = wire.unpack_receipt(body).key
         elif kind == Frame.LOCK:
             self._locks.receive(*wire.unpack_lock(node, body))
+        elif kind == Frame.PING:
+            self._peers.send_to(node, wire.frame(Frame.PONG))
+        elif kind == Frame.PONG:
+            self._tries.on_pong(node)
         elif kind == Frame.CREDIT:
             self._window.on_credits_returned(node, int.from_bytes(body[:1], "little"))
             self._engine.space.set()
@@ -168,6 +205,8 @@ class MeshTransport:
             return
         if messages := self._broadcast.deliverable():
             self._delivered_key = messages[-1][0].key
+        while self._unconfirmed and self._unconfirmed[0][-1].key <= self._delivered_key:
+            self._unconfirmed.popleft()
         if waits := engine.awaiting_order:
             confirmed_key = min([self._delivered_key, *self._receipt_keys.values()])
             while waits and waits[0].stamp.key <= confirmed_key:

@@ -34,6 +34,8 @@ class Frame(IntEnum):
     FAREWELL = 7
     ABORT = 8
     RECEIPT = 9
+    PING = 10
+    PONG = 11
 
 
 def frame(kind: Frame, body: bytes = b"") -> bytes:

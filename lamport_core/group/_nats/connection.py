@@ -36,17 +36,17 @@ _DENIED = re.compile(r'permissions violation for (publish|subscription) to "([^"
 class Connection:
     def __init__(
         self,
-        node: int,
+        who: Callable[[], str],
         *,
         on_reconnected: Callable[[], None],
         on_denied: Callable[[bool, str], None],
         on_closed: Callable[[str], None],
     ) -> None:
         """`on_denied` gets whether it was a subscription, and the subject in lower case."""
-        self._node, self._on_reconnected = node, on_reconnected
+        self._who, self._on_reconnected = who, on_reconnected
         self._on_denied, self._on_closed = on_denied, on_closed
         self.client = Client()
-        self._is_up = False
+        self._is_up = self.was_late = False
         self._messages = self._partial_bytes = self._unsent_bytes = 0  # at the last poll
         self._uploaded_at = -UPLOAD_TAIL_S
 
@@ -54,6 +54,7 @@ class Connection:
         self, servers: Sequence[str], options: Mapping[str, Any], timeout_s: float
     ) -> None:
         errors: dict[str, None] = {}
+        addresses = ", ".join(url.rpartition("@")[2] for url in servers)  # without passwords
         refusals = 0
 
         async def on_error(error: Exception) -> None:
@@ -62,33 +63,38 @@ class Connection:
             if denied := _DENIED.search(text):
                 self._on_denied(denied[1].lower() == "subscription", denied[2].lower())
             elif self.client.stats["out_msgs"]:
-                log.debug("node %d: %s", self._node, text)
+                log.debug("%s: %s", self._who(), text)
             else:
                 if not errors:
-                    log.warning("node %d is waiting for a NATS server: %s", self._node, text)
-                errors[text] = None
+                    log.warning("%s is waiting for NATS at %s: %s", self._who(), addresses, text)
+                errors[text], self.was_late = None, True
                 refusals += _is_final(error)
                 if refusals >= 2 * len(servers):
-                    raise GroupError(f"cannot connect to NATS: {'; '.join(errors)}")
+                    raise GroupError(f"cannot connect to NATS at {addresses}: {'; '.join(errors)}")
 
         async def on_reconnected() -> None:
             self._on_up()
             url = self.client.connected_url
-            log.warning("node %d reconnected to %s:%s", self._node, *_host_and_port(url))
+            log.warning("%s reconnected to %s:%s", self._who(), *_host_and_port(url))
             self._on_reconnected()
 
         async def on_closed() -> None:
             self._on_closed(f"the connection to NATS closed: {self.client.last_error}")
 
         callbacks = {"error_cb": on_error, "reconnected_cb": on_reconnected, "closed_cb": on_closed}
+        defaults = dict(_DEFAULTS)
+        if any(url.startswith(("ws://", "wss://")) for url in servers):  # we cannot see its bytes
+            defaults["max_outstanding_pings"] = max(4, timeout_s / 2)
         connecting = asyncio.create_task(
-            self.client.connect(list(servers), **{**_DEFAULTS, **options}, **callbacks)  # type: ignore[arg-type]
+            self.client.connect(list(servers), **{**defaults, **options}, **callbacks)  # type: ignore[arg-type]
         )
         try:
             await asyncio.wait([connecting], timeout=timeout_s)
             if not connecting.done():
                 causes = "; ".join(errors) or "no answer"
-                raise GroupError(f"cannot connect to NATS within timeout_s={timeout_s}: {causes}")
+                raise GroupError(
+                    f"cannot connect to NATS at {addresses} within timeout_s={timeout_s}: {causes}"
+                )
             connecting.result()
         except NETWORK_ERRORS as error:
             raise GroupError(f"cannot connect to NATS: {error}") from None
@@ -102,7 +108,7 @@ class Connection:
         if not client.is_connected:
             if self._is_up:
                 self._is_up = False
-                log.warning("node %d lost its connection to NATS", self._node)
+                log.warning("%s lost its connection to NATS", self._who())
             # Before it reconnects, nats-py waits until the dead connection has taken all our bytes.
             self._abort([transport for transport in transports if transport.is_closing()])
             return False
@@ -129,6 +135,9 @@ class Connection:
             self._abort(transports)
             await asyncio.wait([closing], timeout=CLOSE_S)
             await stop(closing)
+            # A websocket's session is left open if the close was cut short.
+            if session := getattr(getattr(self.client, "_transport", None), "_client", None):
+                await session.close()
 
     def _on_up(self) -> None:
         self._is_up, self._unsent_bytes, self._partial_bytes = True, 0, 0
@@ -161,8 +170,10 @@ async def stop(task: asyncio.Task[Any]) -> None:
 
 def _is_final(error: Exception) -> bool:
     """Whether a server was reached, and waiting will not make it accept us."""
-    refused_by_us = ssl.SSLCertVerificationError, nats.errors.SecureConnWantedError
-    words = re.search("authorization|authentication|certificate|secure conn", str(error), re.I)
+    refused_by_us = ssl.SSLCertVerificationError, nats.errors.SecureConnWantedError, ImportError
+    words = re.search(
+        "authorization|authentication|certificate|secure conn|_alert_", str(error), re.I
+    )
     return isinstance(error, refused_by_us) or (bool(words) and "timeout" not in str(error).lower())
 
 

@@ -10,7 +10,7 @@ from ..._clocks.accepted import Clock
 from ..._common import checks
 from ...protocols._stream.member import Settings
 from ...protocols._stream.state import CHECKPOINT_EVERY_BYTES
-from .._group import Group, seconds
+from .._group import MAX_NAME_BYTES, Group, seconds
 
 # Room for the records since the last checkpoint, and for the senders to carry on meanwhile.
 MIN_STREAM_BYTES = 2 * CHECKPOINT_EVERY_BYTES
@@ -19,7 +19,8 @@ MIN_STREAM_BYTES = 2 * CHECKPOINT_EVERY_BYTES
 class NatsGroup(Group):
     """Total-order broadcast and locks on one NATS JetStream stream. Needs the `nats` extra.
 
-    Members come and go freely. Iterating replays the stream from its start, from
+    Members come and go freely. With the node None, one takes a free node, and
+    `label` tells it apart in `members()`. Iterating replays the stream from its start, from
     `after` a stamp, or from "now". `stream_id` names the stream that the stamp is
     from. A lock is lost when its holder has been silent for `lease_s`. An outage
     longer than `timeout_s` raises GroupError.
@@ -31,7 +32,7 @@ class NatsGroup(Group):
 
     def __init__(
         self,
-        node: SupportsIndex,
+        node: SupportsIndex | None,
         servers: str | Iterable[str],
         name: str,
         *,
@@ -45,8 +46,17 @@ class NatsGroup(Group):
         domain: str | None = None,
         max_bytes: SupportsIndex | None = None,
         stream_id: str | None = None,
+        label: str = "",
     ) -> None:
+        if node is None and clock is not None:
+            raise ValueError(
+                "a member that takes a free node has its own clock: pass a node, or no clock"
+            )
         super().__init__(node, clock, deliver, timeout_s)
+        if not isinstance(label, str):
+            raise checks.wrong_type("label", "str", label)
+        if (size := len(label.encode())) > MAX_NAME_BYTES:
+            raise ValueError(f"label may have {MAX_NAME_BYTES} bytes, got {size}")
         _check_name(name, "name")
         if domain is not None:
             _check_name(domain, "domain")
@@ -63,10 +73,13 @@ class NatsGroup(Group):
                 "would drop the checkpoint that new members start from."
             )
         settings = Settings(
-            node=self._engine.node,
+            node=None if node is None else self._engine.node,
+            label=label,
             stream_name=f"lamport_{name}",
             after=None if after == "now" else checks.time_of(after, "after"),
+            after_node=getattr(after, "node", None) if stream_id else None,
             stream_id=stream_id,
+            domain=domain,
             deliver=bool(deliver),
             replicas=copies,
             lease_s=seconds(lease_s, "lease_s"),
@@ -91,6 +104,12 @@ class NatsGroup(Group):
         if self._nats.stream_id is None:
             raise self._engine.not_open_error()
         return self._nats.stream_id
+
+    async def trim(self, before: Stamp | SupportsIndex) -> None:
+        """Drop history before this stamp or time, in whole checkpoints. Members can still join."""
+        time = checks.time_of(before, "before")
+        self._engine.check_open()
+        await self._nats.trim(time)
 
 
 def _check_name(value: object, option: str) -> None:

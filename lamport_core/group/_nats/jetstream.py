@@ -25,10 +25,14 @@ class JetStream:
     def __init__(
         self, name: str, domain: str | None, replicas: int | None, max_bytes: int | None
     ) -> None:
+        self.name, self.domain, self.max_bytes = name, domain, max_bytes
         self.stream_name, self.prefix = f"lamport_{name}", f"lamport.{name}"
         self._log, self._checkpoints = f"{self.prefix}.log", f"{self.prefix}.checkpoint"
+        # A running member answers on the group's own subjects, where it surely may publish.
+        self.answers = f"{self.prefix}.answer."
         self.announcements = f"{self.prefix}.checksum"
         self._api = f"$JS.{domain}.API" if domain else "$JS.API"
+        self._consumer_idle_ns = _nanoseconds(CONSUMER_IDLE_S)
         self._new_stream = {
             "name": self.stream_name,
             "subjects": [self._log, self._checkpoints],
@@ -41,7 +45,7 @@ class JetStream:
 
     def subject_starts(self) -> list[str]:
         """Each subject that we use starts with one of these."""
-        actions = "INFO", "CREATE", "MSG.GET"
+        actions = "INFO", "CREATE", "MSG.GET", "PURGE"
         calls = [
             *(f"STREAM.{action}" for action in actions),
             "CONSUMER.CREATE",
@@ -72,20 +76,26 @@ class JetStream:
                     idle_heartbeat=_nanoseconds(server.HEARTBEAT_S),
                 )
                 return f"{subject}.{consumer}", payload
+            case server.DeleteConsumer(consumer):
+                return f"{self._call('CONSUMER.DELETE')[0]}.{consumer}", b""
             case server.GetInfo():
                 return self._call("STREAM.INFO")
+            case server.Purge(first_kept):
+                return self._call("STREAM.PURGE", seq=first_kept)
             case server.CreateStream():
                 return self._call("STREAM.CREATE", **self._new_stream)
             case server.GetRecord(position):
                 if position is None:
                     return self._call("STREAM.MSG.GET", last_by_subj=self._checkpoints)
                 return self._call("STREAM.MSG.GET", seq=position)
+            case server.GetNextCheckpoint(position):
+                return self._call("STREAM.MSG.GET", seq=position, next_by_subj=self._checkpoints)
             case server.CreateConsumer(start_position):
                 config = {
                     "deliver_policy": "by_start_sequence",
                     "opt_start_seq": start_position,
                     "ack_policy": "none",
-                    "inactive_threshold": _nanoseconds(CONSUMER_IDLE_S),
+                    "inactive_threshold": self._consumer_idle_ns,
                     "num_replicas": 1,
                     "mem_storage": True,
                 }
@@ -98,11 +108,13 @@ class JetStream:
     def decode(self, message: Msg, max_payload: int) -> Reply:
         if message.headers and "Status" in message.headers:
             return _status(message.headers)
-        if not message.data:
-            return server.NodeRuns()
+        if message.subject.startswith(self.answers):
+            return server.NodeRuns(message.data.decode(errors="replace"))
         fields = json.loads(message.data)
         if error := fields.get("error"):
             return server.Refusal(error.get("err_code", 0), error.get("description", "refused"))
+        if "purged" in fields:
+            return server.Purged()
         if "seq" in fields:
             return server.Ack(fields["seq"], fields.get("domain", ""))
         if stored := fields.get("message"):
@@ -113,6 +125,8 @@ class JetStream:
 
     def _info(self, fields: dict[str, Any], max_payload: int) -> server.Info:
         config, state = fields["config"], fields["state"]
+        if limit := config.get("consumer_limits", {}).get("inactive_threshold"):
+            self._consumer_idle_ns = min(limit, self._consumer_idle_ns)
         max_msg_size = config.get("max_msg_size", -1)
         return server.Info(
             first_position=state["first_seq"],

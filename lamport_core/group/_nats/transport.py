@@ -3,28 +3,36 @@
 import asyncio
 import logging
 import os
+import sys
+import time
 import warnings
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from time import monotonic
+from functools import partial
 from typing import Any
 
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from ..._backend import Stamp
 from ...errors import GroupError
 from ...protocols._stream import events, records, server
 from ...protocols._stream.member import Member, Settings
 from .._engine import Engine, log, wait_for_next
-from .._transport import HURRIED_PATIENCE_S, LockRequest
+from .._transport import HURRIED_PATIENCE_S, LockRequest, TransportStatus
 from . import jetstream
 from .connection import NETWORK_ERRORS, Connection, stop
 from .jetstream import JetStream
 
 SENDS_PER_TURN = 512  # before other tasks get to run
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO}
+
+# On Linux, `monotonic` stands still while the machine is suspended, though a lease runs on.
+_now: Callable[[], float] = time.monotonic
+if sys.platform == "linux":
+    _now = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
 
 
 class NatsTransport:
@@ -40,11 +48,11 @@ class NatsTransport:
         servers: Sequence[str],
         options: Mapping[str, Any],
     ) -> None:
-        self._engine, self._settings, self._api = engine, settings, api
+        self._engine, self._settings, self.api = engine, settings, api
         self._servers, self._options = servers, options
         self._session = int.from_bytes(os.urandom(8)) >> 11 or 1  # 53 bits: exact as a JSON number
         self._connection = Connection(
-            engine.node,
+            lambda: engine.who,
             on_reconnected=lambda: self._input(self._member.on_reconnected),
             on_denied=self._on_denied,
             on_closed=engine.fail,
@@ -52,6 +60,10 @@ class NatsTransport:
         self.client = self._connection.client
         self.stream_id: str | None = None
         self._inbox = self._node_inbox = ""
+        self._node_subscription: Subscription | None = None
+        self.replicas = 1
+        # Called with a subject that we may not publish to, and that no member needs.
+        self.on_denied_elsewhere: Callable[[str], None] = lambda _: None
         self._is_running = False
         self._task: asyncio.Task[None] | None = None
         self._unsent: deque[tuple[int, server.Request]] = deque()
@@ -59,6 +71,7 @@ class NatsTransport:
         self._stamps: list[Stamp] = []
         self._payloads: list[bytes] = []
         self._join_warnings: list[str] = []
+        self._purge_ids: deque[int] = deque(maxlen=64)
 
     # Joining and leaving
 
@@ -66,12 +79,14 @@ class NatsTransport:
         engine, client = self._engine, self.client
         await self._connection.open(self._servers, self._options, engine.timeout_s)
         self._inbox = client.new_inbox()
-        # A running member answers on the group's own subjects, where it surely may publish.
-        self._node_inbox = f"{self._api.prefix}.answer.{self._session:x}"
+        self._node_inbox = f"{self.api.answers}{self._session:x}"
         await self._subscribe(f"{self._inbox}.*", self._on_message)
         await self._subscribe(f"{self._node_inbox}.*", self._on_message)
-        await self._subscribe(self._api.announcements, self._on_announcement)
-        self._member = Member(self._settings, engine.clock, self._session, monotonic())
+        await self._subscribe(self.api.announcements, self._on_announcement)
+        clock = None if self._settings.node is None else engine.clock
+        self._member = Member(self._settings, clock, self._session, _now())
+        if self._connection.was_late:
+            self._member.on_connection_was_late()
         self._is_running = engine.failure is None
         self._task = asyncio.create_task(self._run())
         self._take_outputs()
@@ -81,12 +96,13 @@ class NatsTransport:
 
     def _on_joined(self) -> None:
         info, version = self._member.info, self.client.connected_server_version
-        self.stream_id = self._member.state.stream_id
+        self._engine.take_node(self._member.clock)
+        self.stream_id, self.replicas = self._member.stream_id, info.replicas
         self.max_payload = info.max_message_bytes - records.MAX_OVERHEAD_BYTES
         self.batch_bytes = min(2**18, self.max_payload)
         if info.replicas > 1 and (version.major, version.minor) < (2, 10):
             text = (
-                f"stream {self._api.stream_name} has replicas on nats-server {version.major}."
+                f"stream {self.api.stream_name} has replicas on nats-server {version.major}."
                 f"{version.minor}, whose copies can come to differ when servers restart. Members "
                 "then fail. Use nats-server 2.10 or later."
             )
@@ -103,11 +119,16 @@ class NatsTransport:
     async def close(self) -> None:
         self._is_running = False
         try:
-            if self._task:
-                await asyncio.sleep(0)  # the member's last requests go out
-                await stop(self._task)
+            await asyncio.sleep(0)  # the member's last requests go out
         finally:
+            # nats-py can swallow a cancellation, so both loops also end by themselves.
+            self._unsent.clear()
+            self._has_unsent.set()
+            if self._task:
+                self._task.cancel()
             await self._connection.close()
+        if self._task:
+            await stop(self._task)
 
     def on_failure(self, reason: str) -> None:
         self._is_running = False  # so that this member sends nothing more, and its lease ends
@@ -131,15 +152,55 @@ class NatsTransport:
             is_awaited = bool(waits) and waits[-1].stamp >= stamps[0]
             self._input(self._member.broadcast, stamps, payloads, is_awaited)
 
+    def enqueue_fenced(self, data: bytes, token: Stamp) -> Stamp:
+        self.flush()
+        stamp = self._engine.clock.send()
+        self._input(self._member.broadcast_fenced, stamp, data, token)
+        return stamp
+
     def can_send(self) -> bool:
         return self._member.has_room()
 
     def request_lock(self, request: LockRequest) -> None:
         self.flush()
-        self._member.request_lock(
-            monotonic(), request, request.name
-        )  # a clock's error is the caller's
-        self._input(lambda _: None)
+        # Not through _input, since an error of the clock is for the caller alone.
+        self._member.request_lock(_now(), request, request.name, request.tell_if_blocked)
+        self._input(self._no_input)
+
+    def lease_left_s(self) -> float:
+        return self._member.lease_sure_until - _now()
+
+    def status(self) -> TransportStatus:
+        member = self._member
+        return TransportStatus(
+            connected=self.client.is_connected and not member.is_stream_silent,
+            unconfirmed=len(self._stamps) + member.unconfirmed_messages,
+            undelivered=member.undelivered_messages,
+        )
+
+    async def members(self) -> dict[int, str]:
+        return await self._ask(self._member.find_members) or {}
+
+    async def trim(self, before_time: int) -> None:
+        await self._ask(self._member.trim, before_time)
+
+    async def _ask(self, method: Callable[..., None], *arguments: object) -> dict[int, str] | None:
+        engine, answers = self._engine, list[events.Answered]()
+        self._input(method, answers, *arguments)
+        while not answers:
+            engine.check_open()
+            await wait_for_next(engine.progress)
+        if answers[0].failure:
+            raise GroupError(answers[0].failure)
+        return answers[0].members
+
+    def read_from(self, after_time: int) -> None:
+        """Drop the unread deliveries, and go on with those after this time."""
+        self._engine.deliveries.clear()
+        if self._settings.deliver:
+            self._engine.read_error = None
+        self._input(self._member.read_from, after_time)
+        self.on_read_progress()
 
     def release_lock(self, request: LockRequest) -> None:
         self.flush()  # the holder's messages must precede its release in the stream
@@ -151,9 +212,9 @@ class NatsTransport:
 
     # From the connection
 
-    async def _subscribe(self, subject: str, on_message: Callable[[Msg], Any]) -> None:
+    async def _subscribe(self, subject: str, on_message: Callable[[Msg], Any]) -> Subscription:
         try:
-            await self.client.subscribe(subject, cb=on_message)
+            return await self.client.subscribe(subject, cb=on_message)
         except NETWORK_ERRORS as error:
             raise GroupError(f"cannot subscribe to {subject}: {error}") from None
 
@@ -164,7 +225,7 @@ class NatsTransport:
         if message.reply.startswith("$JS.ACK."):
             self._member.on_delivery(now, jetstream.delivery(message))
         else:
-            reply = self._api.decode(message, self.client.max_payload)
+            reply = self.api.decode(message, self.client.max_payload)
             self._member.on_reply(now, int(message.subject.rpartition(".")[2]), reply)
 
     async def _on_announcement(self, message: Msg) -> None:
@@ -172,24 +233,28 @@ class NatsTransport:
             self._input(self._member.on_announcement, message.data)
 
     async def _on_node_asked(self, message: Msg) -> None:
-        if message.reply and self._is_running:
-            await self.client.publish(message.reply)
+        if message.reply and self._is_running and self._member.has_node:
+            await self.client.publish(message.reply, self._settings.label.encode())
 
     def _on_denied(self, is_subscription: bool, lower_subject: str) -> None:
         verb = "subscribe" if is_subscription else "publish"
-        starts = [*self._api.subject_starts(), self._inbox]
-        if known := [start for start in starts if lower_subject.startswith(start.lower())]:
-            subject = known[0] + lower_subject[len(known[0]) :]
-            self._engine.fail(
-                f"the NATS user may not {verb} to {subject}. Give it the rights that a member "
-                "needs, as listed in the manual's page on groups."
-            )
+        starts = [*self.api.subject_starts(), self._inbox]
+        known = [start for start in starts if lower_subject.startswith(start.lower())]
+        subject = known[0] + lower_subject[len(known[0]) :] if known else lower_subject
+        problem = f"the NATS user may not {verb} to {subject}"
+        if ".consumer.delete." in lower_subject:  # then it expires
+            return
+        if not known:  # such as the inbox of a member of an older release, which asks for our node
+            log.warning("%s: %s", self._engine.who, problem)
+            self.on_denied_elsewhere(subject)
+        elif ".STREAM.PURGE." in subject:  # only the trim fails
+            refusal = server.Refusal(server.NOT_ALLOWED, problem)
+            while self._purge_ids:
+                self._input(self._member.on_reply, self._purge_ids.pop(), refusal)
         else:
-            log.warning(
-                "node %d may not publish to %s, so it cannot tell a member of an older release "
-                "that its node is in use",
-                self._engine.node,
-                lower_subject,
+            self._engine.fail(
+                f"{problem}. Check the group's name and domain, or give the user the rights that "
+                "the manual's page on groups lists."
             )
 
     # The member
@@ -199,13 +264,16 @@ class NatsTransport:
             return
         try:
             try:
-                method(monotonic(), *arguments)
+                method(_now(), *arguments)
             finally:
                 self._take_outputs()
         except GroupError as error:
             self._engine.fail(str(error))
         except Exception as error:  # the user's clock may be closed, or its disk full
-            self._engine.fail(f"node {self._engine.node} failed: {error!r}")
+            self._engine.fail(f"{self._engine.who} failed: {error!r}")
+
+    def _no_input(self, now: float) -> None:
+        """For `_input`, when only the outputs are to be taken."""
 
     def _take_outputs(self) -> None:
         requests = self._member.take_requests()
@@ -225,8 +293,16 @@ class NatsTransport:
             case events.Ordered(sent, time_before):
                 waits = engine.awaiting_order
                 while waits and (stamp := waits[0].stamp) <= sent[-1]:
-                    time = records.final_time(time_before, stamp.time, bisect_left(sent, stamp))
-                    engine.resolve_oldest_wait(Stamp(time, engine.node))
+                    final = records.final_time(time_before, stamp.time, bisect_left(sent, stamp))
+                    engine.resolve_oldest_wait(Stamp(final, stamp.node))
+            case events.FencedOut():
+                engine.refuse_oldest_wait()
+            case events.Blocked(LockRequest() as request):
+                request.blocked = True
+                request.changed.set()
+            case events.Answered(list() as answers):
+                answers.append(event)
+                engine.progress.set()
             case events.Granted(LockRequest() as request, token):
                 request.token = token
                 request.changed.set()
@@ -250,7 +326,7 @@ class NatsTransport:
                 tasks.create_task(self._tick())
                 tasks.create_task(self._send())
         except* Exception as errors:
-            self._engine.fail(f"node {self._engine.node} failed: {errors.exceptions[0]!r}")
+            self._engine.fail(f"{self._engine.who} failed: {errors.exceptions[0]!r}")
 
     async def _tick(self) -> None:
         while self._is_running:
@@ -259,7 +335,9 @@ class NatsTransport:
 
     async def _send(self) -> None:
         while self._unsent or self._is_running:
-            for _ in range(min(len(self._unsent), SENDS_PER_TURN)):
+            for _ in range(SENDS_PER_TURN):
+                if not self._unsent:
+                    break
                 await self._send_one(*self._unsent.popleft())
             if self._unsent:
                 await asyncio.sleep(0)
@@ -267,9 +345,14 @@ class NatsTransport:
                 await wait_for_next(self._has_unsent)
 
     async def _send_one(self, request_id: int, request: server.Request) -> None:
-        subject, payload = self._api.encode(request)
+        subject, payload = self.api.encode(request)
+        if isinstance(request, server.Purge):
+            self._purge_ids.append(request_id)
         if isinstance(request, server.AnswerForNode):
-            await self._subscribe(subject, self._on_node_asked)
+            if self._node_subscription:
+                with suppress(*NETWORK_ERRORS):
+                    await self._node_subscription.unsubscribe()
+            self._node_subscription = await self._subscribe(subject, self._on_node_asked)
         elif self.client.is_connected:  # or else the member sends it again when we reconnect
             inbox = self._node_inbox if isinstance(request, server.AskNode) else self._inbox
             reply = "" if isinstance(request, server.Announce) else f"{inbox}.{request_id}"

@@ -8,11 +8,12 @@ have stopped them.
 
 import json
 from collections import OrderedDict
+from dataclasses import astuple
 
 from ...errors import DecodeError
 from . import records
 from .records import Kind, Record
-from .state import Jump, Lease, RequestId, Session, StreamState
+from .state import Jump, Lease, NodeLease, RequestId, Session, StreamState
 
 _MALFORMED = ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError
 
@@ -32,6 +33,7 @@ def pack(state: StreamState) -> bytes:
             name: [(*request, token_key) for request, token_key in queue.items()]
             for name, queue in state.locks.items()
         },
+        "node_leases": {node: astuple(lease) for node, lease in state.node_leases.items()},
         # These are optional.
         "stream_id": state.stream_id,
         "checksum": state.checksum,
@@ -67,6 +69,9 @@ def unpack(data: bytes) -> StreamState:
                 request = RequestId(int(session), int(sequence))
                 state.locks.setdefault(name, OrderedDict())[request] = int(token_key)
                 state.leases[request.session].lock_names[request.sequence] = name
+                state.lock_of_token[int(token_key)] = name
+        for node, lease in fields.get("node_leases", {}).items():  # from version 2
+            state.node_leases[int(node)] = NodeLease(*map(int, lease))
     except _MALFORMED:
         raise DecodeError("it is not a checkpoint") from None
     return state

@@ -6,10 +6,11 @@ the last checkpoint, running members announce their checksums to each other, out
 
 import struct
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ...errors import DecodeError
-from . import checkpoints, records
+from . import checkpoints, records, stream_ids
 from .link import Link, fail_member
 from .server import Announce
 from .state import StreamState
@@ -64,24 +65,24 @@ class Checksums:
 class Comparer:
     """Compares this member's checksums with the others', and fails it if they differ."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, stream_id: Callable[[], str]) -> None:
+        self._link, self._stream_id = link, stream_id
         self.checksums = Checksums()
         self._early: dict[int, Claim] = {}  # for positions that we have not reached
         self._compared_at, self._compared_position = link.now, 0
 
     def on_record(self, state: StreamState, data: bytes) -> None:
-        self._fail_if(self.checksums.add(state, data), state)
+        self._fail_if(self.checksums.add(state, data))
         if self._early and (claim := self._early.pop(state.position, None)):
-            self._compare(claim, state)
+            self._compare(claim)
 
     def on_announcement(self, data: bytes, state: StreamState) -> None:
         # A member of a stream that was since deleted has no say.
-        if not state.stream_id or data[_CLAIM.size :] != state.stream_id.encode():
+        if not stream_ids.match(data[_CLAIM.size :].decode(errors="replace"), self._stream_id()):
             return
         claim = Claim._make(_CLAIM.unpack_from(data))
         if claim.position <= state.position:
-            self._compare(claim, state)
+            self._compare(claim)
             return
         self._early = {at: early for at, early in self._early.items() if at > state.position}
         if len(self._early) < MAX_EARLY_CLAIMS:
@@ -91,22 +92,22 @@ class Comparer:
         # Agreeing with another's claim also puts ours off, so a large group is no noisier.
         every_s = ANNOUNCE_EVERY_S if state.position > self._compared_position else REPEAT_EVERY_S
         if self._link.now - self._compared_at >= every_s:
-            self._announce(Claim.of(state), state)
+            self._announce(Claim.of(state))
             self._compared_at, self._compared_position = self._link.now, state.position
 
-    def _compare(self, claim: Claim, state: StreamState) -> None:
-        self._fail_if(self.checksums.contradict(claim), state)
+    def _compare(self, claim: Claim) -> None:
+        self._fail_if(self.checksums.contradict(claim))
         if claim.position >= self._compared_position:
             self._compared_at, self._compared_position = self._link.now, claim.position
 
-    def _fail_if(self, contradiction: Claim | None, state: StreamState) -> None:
+    def _fail_if(self, contradiction: Claim | None) -> None:
         if contradiction:  # nobody can tell who is right, so the others must fail too
-            self._announce(contradiction, state)
+            self._announce(contradiction)
             fail_member(copies_differ(self._link, contradiction))
 
-    def _announce(self, claim: Claim, state: StreamState) -> None:
-        if claim.checksum is not None and state.stream_id:
-            self._link.send(Announce(_CLAIM.pack(*claim) + state.stream_id.encode()))
+    def _announce(self, claim: Claim) -> None:
+        if claim.checksum is not None:
+            self._link.send(Announce(_CLAIM.pack(*claim) + self._stream_id().encode()))
 
 
 def copies_differ(link: Link, claim: Claim) -> str:

@@ -10,17 +10,19 @@ from collections import deque
 from ...errors import DecodeError
 from .._batches import MESSAGE_OVERHEAD_BYTES
 from . import checkpoints, records
+from .checkpoint_search import CheckpointSearch
 from .checksums import Checksums, Claim, copies_differ
 from .events import Delivered, ReadFailed
 from .link import Call, Link
 from .reader import Reader
-from .records import Kind
 from .refusals import NO_MESSAGE
 from .server import Delivery, GetRecord, Reply, Stored
 from .state import StreamState
 
 CACHE_BYTES = 2**25
 READ_AHEAD_BYTES = 2**21
+RECORDS_PER_STEP = 2**13  # so that a long run without messages does not stall the member
+MAX_COUNTS = 2**16  # past this many, the latest are counted as one
 _ADVICE = 'Resume from a later snapshot with after=, or pass after="now".'
 
 
@@ -59,7 +61,19 @@ class Deliveries:
         self._state: StreamState | None = None  # after the last record that was delivered
         self._checksums = Checksums()
         self._after = 0
+        self._after_node: int | None = None
+        self._seeking: Call | CheckpointSearch | None = None
         self._unread_bytes = 0
+        # The time after each record with messages that the member has applied, and their number,
+        # until they are delivered.
+        self._undelivered: deque[tuple[int, int]] = deque()
+        self.undelivered_messages = 0
+
+    def count(self, time: int, messages: int) -> None:
+        self.undelivered_messages += messages
+        if len(self._undelivered) >= MAX_COUNTS:
+            messages += self._undelivered.pop()[1]
+        self._undelivered.append((time, messages))
 
     def cache(self, data: bytes) -> None:
         self._cache.append(data)
@@ -72,20 +86,33 @@ class Deliveries:
         self._cache = _Records(position)
         self._deliver()
 
-    def read_more(self, after: int) -> None:
-        """The application has taken all that was delivered."""
+    def read_more(self, after: int, after_node: int | None) -> None:
+        """The application has taken all that was delivered. The event at `after` must be that
+        node's."""
         self._unread_bytes = 0
         if not self.is_started:
-            self.is_started, self._after = True, after
+            self.is_started, self._after, self._after_node = True, after, after_node
             if after:
                 self._get_checkpoint(None)
             else:
                 self._state = StreamState()
         self._deliver()
 
+    def restart(self) -> None:
+        """The next read_more starts anew."""
+        self._stop_fetching()
+        if self._seeking:
+            self._seeking.cancel()
+        self.is_started, self._state, self._checksums = False, None, Checksums()
+
     def _get_checkpoint(self, position: int | None) -> None:
-        request = GetRecord(position)
-        Call(self._link, request, self._on_checkpoint, expected=[NO_MESSAGE], fail=self._fail)
+        self._seeking = Call(
+            self._link,
+            GetRecord(position),
+            self._on_checkpoint,
+            expected=[NO_MESSAGE],
+            fail=self._fail,
+        )
 
     def _on_checkpoint(self, reply: Reply) -> None:
         """Go back to the last checkpoint that is not past `after`, or else to the start."""
@@ -102,9 +129,16 @@ class Deliveries:
         self._state = state if state.time <= self._after else StreamState()
         self._deliver()
 
+    def on_tick(self) -> None:
+        if self.reader:
+            self.reader.on_tick()
+        self._deliver()
+
     def _deliver(self) -> None:
+        records_left = RECORDS_PER_STEP
         while (
-            (state := self._state)
+            (records_left := records_left - 1) >= 0
+            and (state := self._state)
             and state.position < self._cache.last_position
             and self._unread_bytes < READ_AHEAD_BYTES
             and (data := self._take(state.position + 1)) is not None
@@ -134,15 +168,27 @@ class Deliveries:
 
     def _apply(self, state: StreamState, data: bytes) -> None:
         before, record = state.time, state.apply(data)
-        self._unread_bytes += len(data) + MESSAGE_OVERHEAD_BYTES
+        while self._undelivered and self._undelivered[0][0] <= state.time:
+            self.undelivered_messages -= self._undelivered.popleft()[1]
         own = self._checksums.add(state, data)
         if own := own or self._member_checksums.contradict(Claim.of(state)):
             self._fail(copies_differ(self._link, own))
-        elif record and record.kind == Kind.DATA and state.time > self._after:
+        elif (
+            record
+            and before < self._after <= state.time
+            and self._after_node not in (None, record.node)
+        ):
+            self._fail(
+                f"after is {self._after}@{self._after_node}, but in stream "
+                f"{self._link.stream_name} that "
+                f"time belongs to node {record.node}. Its server has lost writes, or was restored "
+                "from a backup, so your state has messages that the stream lacks. Rebuild it."
+            )
+        elif record and record.message_count and state.time > max(before, self._after):
             messages = records.messages(record, before, state.time)
             if before < self._after:
                 messages = [message for message in messages if message[0].time > self._after]
-            self._unread_bytes += MESSAGE_OVERHEAD_BYTES * len(messages)
+            self._unread_bytes += len(data) + MESSAGE_OVERHEAD_BYTES * len(messages)
             self._link.events.append(Delivered(messages))
 
     def _on_fetched(self, delivery: Delivery) -> None:
@@ -154,11 +200,26 @@ class Deliveries:
     def _on_history_lost(self) -> None:
         # What was fetched is still delivered. A new reader then meets the loss again, unless the
         # cache has the rest.
-        if self._fetched.bytes and self.reader:
+        if self.reader:
             self.reader.close()
             self.reader = None
-        else:
-            self._fail(self._link.history_lost(self._fetched.last_position + 1, _ADVICE))
+        if self._fetched.bytes or not (state := self._state):
+            return
+
+        def has_no_message_between(later: StreamState) -> bool:
+            return later.time <= max(state.time, self._after)
+
+        def on_end(later: StreamState | None) -> None:
+            if later:
+                self._state = later
+                self._deliver()
+            else:
+                self._fail(self._link.history_lost(state.position + 1, _ADVICE))
+
+        self._state = None
+        self._seeking = CheckpointSearch(
+            self._link, state.position, has_no_message_between, on_end, self._fail
+        )
 
     def _stop_fetching(self) -> None:
         if self.reader:

@@ -21,6 +21,12 @@ class Ordered(NamedTuple):
     time_before: int
 
 
+class FencedOut(NamedTuple):
+    """A fenced message of ours reaches nobody: its token did not hold a lock."""
+
+    sent: Stamp
+
+
 class Delivered(NamedTuple):
     messages: list[tuple[Stamp, bytes]]
 
@@ -29,6 +35,12 @@ class ReadFailed(NamedTuple):
     """There will be no more deliveries. Sending and locks go on."""
 
     reason: str
+
+
+class Blocked(NamedTuple):
+    """A request that asked to be told has a running holder ahead of it."""
+
+    key: object
 
 
 class Granted(NamedTuple):
@@ -43,6 +55,14 @@ class Released(NamedTuple):
     lost: str | None  # the reason, if its lease ended first
 
 
+class Answered(NamedTuple):
+    """The end of a trim, or of a look for the running members."""
+
+    key: object
+    members: dict[int, str] | None = None
+    failure: str | None = None
+
+
 class Notice(NamedTuple):
     """For the log. A "misuse" is also for the programmer."""
 
@@ -50,4 +70,16 @@ class Notice(NamedTuple):
     text: str
 
 
-Event = Joined | Left | Ordered | Delivered | ReadFailed | Granted | Released | Notice
+Event = (
+    Joined
+    | Left
+    | Ordered
+    | FencedOut
+    | Delivered
+    | ReadFailed
+    | Blocked
+    | Granted
+    | Released
+    | Answered
+    | Notice
+)

@@ -32,14 +32,18 @@ def fail_member(reason: str) -> NoReturn:
 class Link:
     def __init__(self, node: int, stream_name: str, timeout_s: float, real_now: float) -> None:
         self.node, self.stream_name, self.timeout_s = node, stream_name, timeout_s
+        self.who = f"node {node}"  # in messages
+        self.domain: str | None = None
         self.outgoing: list[tuple[int, Request]] = []
         self.events: list[Event] = []
-        self.real_now = real_now
-        # Leaves out the time for which this process stood still, which is no fault of the server's.
+        self.real_now = real_now  # for leases
+        # For every other wait. Leaves out the time for which this process stood still, which is no
+        # fault of the server's.
         self.now = 0.0
         self.known_end = 0  # a position that the stream is known to have reached
-        self.caught_up_at = -1.0  # when the latest probe that has been answered was sent
+        self.answered_probe_at = -1.0  # when the latest probe that has been answered was sent
         self.last_error = "no answer"
+        self.troubles = 0  # counts refusals, losses and reconnects
         self.calls: dict[Call, None] = {}
         self._handlers: dict[int, OnReply] = {}
         self._ids = count(1)
@@ -71,9 +75,9 @@ class Link:
         for call in list(self.calls):
             if call in self.calls:
                 call.on_tick()
-        if self._awaits_probe():
-            self.probe()
         silence_s = self.now - self._heard_at
+        if self._awaits_probe() or silence_s > min(REPORT_SILENCE_S, self.timeout_s) / 2:
+            self.probe()
         if silence_s > self.timeout_s:
             fail_member(self.unavailable())
         if silence_s > REPORT_SILENCE_S and not self._reported_outage:
@@ -82,6 +86,9 @@ class Link:
                 f"is waiting for stream {self.stream_name} ({self.last_error}), for at most "
                 f"timeout_s={self.timeout_s}"
             )
+
+    def is_silent(self) -> bool:
+        return self._reported_outage
 
     def heard(self) -> None:
         """The stream has shown that it is there."""
@@ -97,7 +104,7 @@ class Link:
             self.heard()
 
     def _awaits_probe(self) -> bool:
-        return self.caught_up_at < self._probed_at
+        return self.answered_probe_at < self._probed_at
 
     def probe(self) -> None:
         sent_at = self.now
@@ -105,9 +112,10 @@ class Link:
             return
 
         def on_reply(reply: Reply) -> None:
-            self.caught_up_at = max(self.caught_up_at, sent_at)
+            self.answered_probe_at = max(self.answered_probe_at, sent_at)
             if isinstance(reply, Info):
                 self.known_end = max(self.known_end, reply.last_position)
+                self.heard()
             elif isinstance(reply, Refusal):
                 self.last_error = reply.description
 
@@ -118,15 +126,16 @@ class Link:
             del self._probes[oldest]
 
     def inform(self, text: str) -> None:
-        self.events.append(Notice("info", f"node {self.node} {text}"))
+        self.events.append(Notice("info", f"{self.who} {text}"))
 
     def warn(self, text: str) -> None:
-        self.events.append(Notice("warning", f"node {self.node} {text}"))
+        self.events.append(Notice("warning", f"{self.who} {text}"))
 
     def unavailable(self) -> str:
+        where = f"in the domain {self.domain!r}" if self.domain else "here, or else in a domain="
         return (
             f"stream {self.stream_name} was unavailable for timeout_s={self.timeout_s} "
-            f"({self.last_error}). Are most servers up, with JetStream on in this domain?"
+            f"({self.last_error}). Are most servers up, with JetStream on {where}?"
         )
 
     def history_lost(self, position: int, advice: str) -> str:
@@ -161,7 +170,7 @@ class Wait:
         link = self._link
         if link.now < self._probe_at:
             return False
-        if link.caught_up_at < self._probe_at:
+        if link.answered_probe_at < self._probe_at:
             link.probe()
             return False
         if not self._has_arrived:
@@ -187,6 +196,7 @@ class Failures:
     def add(self, refusal: Refusal | None = None) -> str | None:
         """Count a refusal, or else a loss. Returns the reason to give up, if there is one."""
         link = self._link
+        link.troubles += 1
         if self._since is None:
             self._since = link.now
         if refusal:

@@ -3,26 +3,33 @@
 Only a member that waits ends another's lease. It measures the other's silence on its own clock,
 from when it read the other's last record, and leaves out the times when the stream could not be
 written to: the other had no chance then. A member that has just joined did not see those records
-arrive, so it takes their age from the server's clock.
+arrive, so it takes their age from the server's clock. It cannot tell an outage from silence that
+way, so it asks such a member whether it is running.
 """
 
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from ..._backend import Stamp
-from ..._clocks.accepted import Clock
-from .events import Granted, Notice, Released
+from .events import Blocked, Granted, Notice, Released
+from .joining import Question
 from .link import Link
 from .outbox import Outbox, Unconfirmed
 from .records import Kind, Record
-from .server import HEARTBEAT_S
+from .server import HEARTBEAT_S, NodeRuns
 from .state import RequestId, StreamState
 
 RENEWALS_PER_LEASE = 8
-# The part of its lease that a member counts on. The rest allows for clocks that run at other rates.
-TRUSTED_PART = 7 / 8
+NODE_RENEWALS_PER_LEASE = 4  # when it has only its node to keep
+# The part of its lease that a member counts on. The rest is for a leader to stop in, and allows for
+# clocks that run at other rates.
+TRUSTED_PART = 3 / 4
 MAX_UNSURE_ROUND_TRIPS = 3
+RECOVERY_S = 2.5  # for a member to reconnect and renew, once the stream is back
+ASK_HOLDER_S = 0.1
 LONGEST_WORKING_GAP_S = 2 * HEARTBEAT_S
 
 
@@ -45,29 +52,42 @@ class _LastHeard(NamedTuple):
 
 class Locks:
     def __init__(
-        self, link: Link, outbox: Outbox, state: StreamState, clock: Clock, lease_s: float
+        self,
+        link: Link,
+        outbox: Outbox,
+        state: StreamState,
+        next_time: Callable[[], int],
+        lease_s: float,
     ) -> None:
-        self._link, self._outbox, self._clock, self._lease_s = link, outbox, clock, lease_s
+        self._link, self._outbox, self._lease_s = link, outbox, lease_s
+        self._next_time = next_time
         self._by_key: dict[object, _Request] = {}
         self._by_sequence: dict[int, _Request] = {}
         self._waiting: Counter[str] = Counter()  # our requests that have no token, by name
         self._unsure: deque[_Request] = deque()  # their turn has come, but is our lease alive?
-        self._lease_sure_until = link.real_now
+        self._to_tell: dict[str, deque[_Request]] = {}  # if they are blocked, by name
+        # Until when nobody can have ended our lease, by the real clock. The second also believes
+        # acks, which mislead if another member has taken our node and we have yet to read that.
+        self.lease_sure_until = self._lease_likely_until = link.real_now
         self._working_s = 0.0  # a clock that runs only while the stream works
         self._worked_at = link.now
+        self._troubles = 0  # of the link's, that we have allowed for
+        self._questions: dict[int, Question] = {}  # by node
         self._last_heard: dict[int, _LastHeard] = {}  # by session
         outbox.on_stored = self._on_stored
         self.use_state(state)
 
     # From the application
 
-    def request(self, key: object, name: str) -> None:
+    def request(self, key: object, name: str, tell_if_blocked: bool) -> None:
         request = _Request(key, name)
+        self._send(request)
         if not self._by_key:  # no earlier request can have expired unseen
             self._trust_lease_from(self._link.real_now)
-        self._send(request)
         self._by_key[key] = request
         self._waiting[name] += 1
+        if tell_if_blocked:
+            self._to_tell.setdefault(name, deque()).append(request)
 
     def release(self, key: object) -> None:
         if request := self._by_key.get(key):
@@ -87,6 +107,7 @@ class Locks:
                 del self._by_sequence[request.sequence]
         self._by_key = {request.key: request for request in self._by_sequence.values()}
         self._waiting.clear()
+        self._to_tell.clear()
         self._unsure.clear()
 
     # From the stream
@@ -101,12 +122,14 @@ class Locks:
         self._trust_lease_from(record.added_at)
 
     def _on_stored(self, record: Unconfirmed) -> None:
-        """An ack does as well, if it shows that the record arrived before the lease could end."""
-        if self._link.real_now < self._lease_sure_until:
-            self._trust_lease_from(record.added_at)
+        """An ack comes sooner, and counts if the record arrived before the lease could end."""
+        if self._link.real_now < self._lease_likely_until:
+            end = record.added_at + TRUSTED_PART * self._lease_s
+            self._lease_likely_until = max(self._lease_likely_until, end)
 
     def _trust_lease_from(self, start: float) -> None:
-        self._lease_sure_until = max(self._lease_sure_until, start + TRUSTED_PART * self._lease_s)
+        self.lease_sure_until = max(self.lease_sure_until, start + TRUSTED_PART * self._lease_s)
+        self._lease_likely_until = max(self._lease_likely_until, self.lease_sure_until)
 
     def on_joined(self, server_ms: int) -> None:
         for session, lease in self._state.leases.items():
@@ -114,6 +137,33 @@ class Locks:
                 heard_s = self._working_s - (server_ms - lease.server_ms) / 1000
                 heard_s = min(heard_s, self._last_heard[session].working_s)
                 self._last_heard[session] = _LastHeard(lease.last_position, heard_s)
+        self._troubles = 0  # so that those in joining count
+        for node, (session, _) in self._state.sessions.items():
+            if session in self._state.leases and self._is_overdue(session):
+                on_answer = partial(self._on_holder_answer, node, session)
+                self._questions[node] = Question(self._link, node, on_answer, wait_s=ASK_HOLDER_S)
+
+    @property
+    def is_asking_holders(self) -> bool:
+        return bool(self._questions)
+
+    def _on_holder_answer(self, node: int, session: int, answer: NodeRuns | None) -> None:
+        del self._questions[node]
+        if answer:
+            self._give_time_to_recover(session)
+
+    def _give_time_to_recover(self, session: int) -> None:
+        if lease := self._state.leases.get(session):
+            heard, lease_s = self._last_heard[session], lease.duration_ms / 1000
+            earliest_s = self._working_s - max(0, lease_s - RECOVERY_S)
+            self._last_heard[session] = heard._replace(working_s=max(heard.working_s, earliest_s))
+
+    def _allow_for_trouble(self) -> None:
+        """What kept us from the stream may have kept the others from it, and still may."""
+        if self._troubles != self._link.troubles:
+            self._troubles = self._link.troubles
+            for session in self._state.leases:
+                self._give_time_to_recover(session)
 
     def on_record(self, record: Record) -> None:
         state, own_session = self._state, self._outbox.session
@@ -122,12 +172,8 @@ class Locks:
             self._note_lease(record.expired_session)
             if record.expired_session == own_session:
                 self._end_expired_requests()
-            else:
-                names = sorted(set(state.changed_locks))
-                self._link.warn(
-                    f"saw node {record.node} end the lease of a silent member, which held or "
-                    f"waited for {len(names)} lock(s), such as {names[0]!r}"
-                )
+            elif self._outbox.confirmed:  # or else it is old news, which we read in joining
+                self._report_expiry(record)
         is_own_release = record.kind == Kind.RELEASE and record.session == own_session
         if is_own_release and (request := self._by_sequence.get(record.request_sequence)):
             self._remove(request)
@@ -153,11 +199,16 @@ class Locks:
         self._grant_unsure()
 
     def on_tick(self) -> None:
-        outbox = self._outbox
+        outbox, idle_s = self._outbox, self._link.real_now - self._outbox.added_at
+        for question in list(self._questions.values()):
+            question.on_tick()
+        self._allow_for_trouble()
         # We renew whether or not the last renewal was read back: we may just be reading slowly.
-        is_due = self._link.real_now - outbox.added_at >= self._lease_s / RENEWALS_PER_LEASE
+        is_due = idle_s >= self._lease_s / RENEWALS_PER_LEASE
         is_wanted = self._unsure and self._unsure[-1].grant_after > outbox.sequence
-        if self._by_key and (is_due or is_wanted):
+        has_free_node = self._link.node in self._state.node_leases
+        is_node_due = has_free_node and idle_s >= self._lease_s / NODE_RENEWALS_PER_LEASE
+        if is_node_due or (self._by_key and (is_due or is_wanted)):
             outbox.add(Kind.RENEW)
         if self._waiting:
             for session, lease in self._state.leases.items():
@@ -165,8 +216,17 @@ class Locks:
                     for name in self._waiting.keys() & lease.lock_names.values():
                         self._check_lock(name)
 
+    def _report_expiry(self, record: Record) -> None:
+        sessions, names = self._state.sessions.items(), set(self._state.changed_locks)
+        nodes = [f"node {node}" for node, it in sessions if it.id == record.expired_session]
+        who = nodes[0] if nodes else "a replaced member"
+        self._link.warn(
+            f"notes that the lease of {who} has ended, as it was silent. It held or waited for "
+            f"{len(names)} lock(s), such as {min(names)!r}."
+        )
+
     def _send(self, request: _Request) -> None:
-        time, lease_ms = self._clock.send().time, round(self._lease_s * 1000)
+        time, lease_ms = self._next_time(), round(self._lease_s * 1000)
         request.sequence = self._outbox.add(Kind.REQUEST, time, lease_ms, request.name.encode())
         request.grant_after = request.round_trips = 0
         self._by_sequence[request.sequence] = request
@@ -178,6 +238,7 @@ class Locks:
         self._waiting[request.name] -= 1
         if not self._waiting[request.name]:
             del self._waiting[request.name]
+            self._to_tell.pop(request.name, None)
 
     def _note_lease(self, session: int) -> None:
         lease, heard = self._state.leases.get(session), self._last_heard.get(session)
@@ -187,6 +248,7 @@ class Locks:
             self._last_heard[session] = _LastHeard(lease.last_position, self._working_s)
 
     def _is_overdue(self, session: int) -> bool:
+        self._allow_for_trouble()
         heard = self._last_heard[session]
         silence_ms = (self._working_s - heard.working_s) * 1000
         return not heard.is_being_expired and silence_ms >= self._state.leases[session].duration_ms
@@ -200,16 +262,29 @@ class Locks:
             if request and request.token is None and not request.grant_after:
                 request.grant_after = self._outbox.sequence + 1
                 self._unsure.append(request)
-        elif self._is_overdue(holder.session):
+        elif self._is_overdue(holder.session) and self._can_write_to(name):
             heard = self._last_heard[holder.session]
             self._last_heard[holder.session] = heard._replace(is_being_expired=True)
             self._outbox.add(Kind.EXPIRE, holder.session, heard.position)
+        if not self._last_heard[holder.session].is_being_expired:
+            self._tell_blocked(self._to_tell.get(name, deque()), holder)
+
+    def _can_write_to(self, name: str) -> bool:
+        """If our own request has not got through, the holder's renewals may not have either."""
+        own_session, queue = self._outbox.session, self._state.locks[name]
+        return not self._outbox.is_failing() and any(it.session == own_session for it in queue)
+
+    def _tell_blocked(self, requests: deque[_Request], holder: RequestId) -> None:
+        while requests and requests[0].sequence <= self._outbox.confirmed:
+            request = requests.popleft()
+            if holder != (self._outbox.session, request.sequence):
+                self._link.events.append(Blocked(request.key))
 
     def _grant_unsure(self) -> None:
         """After a pause, we can read that our turn has come when our lease has long ended. So we
         grant only while the lease is sure, and otherwise renew it first."""
         link, outbox = self._link, self._outbox
-        is_sure = link.real_now < self._lease_sure_until
+        is_sure = link.real_now < self._lease_likely_until
         while self._unsure and (is_sure or self._unsure[0].grant_after <= outbox.confirmed):
             request = self._unsure.popleft()
             if request.sequence not in self._by_sequence:  # it was withdrawn

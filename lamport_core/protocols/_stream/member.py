@@ -10,34 +10,40 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..._backend import Stamp
-from ..._clocks.accepted import Clock
+from ..._clocks.accepted import Clock, clock_for
+from ..._common.checks import DEFAULT_MAX_JUMP
 from ...errors import ClockJumpError
-from . import records
+from .._batches import pack_batch
+from . import records, stream_ids
 from .deliveries import Deliveries
-from .events import Event, Joined, Left, Notice, Ordered
-from .link import Link, Wait, fail_member
+from .events import Event, FencedOut, Joined, Left, Notice, Ordered
+from .joining import FreeNode, GivenNode, replaced
+from .link import Link, fail_member
 from .locks import RENEWALS_PER_LEASE, Locks
 from .opening import Opening, other_stream
 from .outbox import Outbox
 from .records import Kind, Record
-from .server import AnswerForNode, AskNode, Delivery, Info, NodeRuns, Reply, Request
+from .roll_call import RollCall
+from .server import Delivery, Info, Reply, Request
 from .state import StreamState
 from .state_tracker import StateTracker
+from .trimming import Trim
 
-DEFAULT_MAX_JUMP = 2**40  # of a LamportClock or FileClock
-ASK_NODE_S = 2.0
 # How long leaving waits without progress when no message is at stake. A lease ends by itself.
 LEAVE_PATIENCE_S = 2.0
 
-Phase = Literal["opening", "catching up", "asking", "joining", "running", "leaving", "left"]
+Phase = Literal["opening", "catching up", "joining", "running", "leaving", "left"]
 
 
 @dataclass(frozen=True)
 class Settings:
-    node: int
+    node: int | None  # None to take a free one
     stream_name: str
+    label: str = ""
     after: int | None = 0  # None for the time of the join
+    after_node: int | None = None  # whose event is at that time, if that is to be checked
     stream_id: str | None = None
+    domain: str | None = None
     deliver: bool = True
     replicas: int | None = None
     lease_s: float = 10
@@ -54,16 +60,20 @@ class Member:
     _tracker: StateTracker
     _locks: Locks
 
-    def __init__(self, settings: Settings, clock: Clock, session: int, now: float) -> None:
-        """`session` is random, and above 0."""
-        self._settings, self._clock = settings, clock
-        self._link = link = Link(settings.node, settings.stream_name, settings.timeout_s, now)
+    def __init__(self, settings: Settings, clock: Clock | None, session: int, now: float) -> None:
+        """`session` is random, and above 0. A member that takes a free node has no clock yet."""
+        self._settings, self.clock = settings, clock or clock_for(0, None)
+        self._link = link = Link(settings.node or 0, settings.stream_name, settings.timeout_s, now)
+        link.domain = settings.domain
+        if settings.node is None:
+            link.who = "a joining member"
         self._outbox = Outbox(link, session, min(0.5, settings.lease_s / RENEWALS_PER_LEASE))
         self.phase: Phase = "opening"
+        self._joining: GivenNode | FreeNode | None = None
         self._deliveries: Deliveries | None = None
-        self._after = settings.after or 0
-        self._previous_session: int | None = None  # the node's session before this one
-        self._asked_at, self._ask_wait = 0.0, Wait(link, ASK_NODE_S)
+        self._roll_calls: list[RollCall] = []
+        self._after = settings.after  # None until we have joined, if it is "now"
+        self._after_node = settings.after_node
         self._hurried_patience_s: float | None = None
         self._leave_progress, self._leave_progress_at = 0, 0.0
         self._warned_of_jump = False
@@ -89,6 +99,37 @@ class Member:
     def state(self) -> StreamState:
         return self._tracker.state
 
+    @property
+    def node(self) -> int:
+        return self._link.node
+
+    @property
+    def stream_id(self) -> str:
+        return self._tracker.stream_id
+
+    @property
+    def has_node(self) -> bool:
+        """Whether to answer an AskNode. A free node is not ours until our claim is accepted."""
+        outbox = self._outbox
+        return bool(outbox.confirmed if self._settings.node is None else outbox.sequence)
+
+    @property
+    def lease_sure_until(self) -> float:
+        """Until when no other member can be granted a lock that we hold."""
+        return self._locks.lease_sure_until
+
+    @property
+    def is_stream_silent(self) -> bool:
+        return self._link.is_silent()
+
+    @property
+    def unconfirmed_messages(self) -> int:
+        return self._outbox.unconfirmed_messages
+
+    @property
+    def undelivered_messages(self) -> int:
+        return self._deliveries.undelivered_messages if self._deliveries else 0
+
     # Inputs from the application, once it has joined
 
     def broadcast(
@@ -99,11 +140,18 @@ class Member:
         fields = records.data_fields(stamps, payloads)
         self._outbox.add(Kind.DATA, *fields, stamps=stamps, needs_outcome=is_awaited)
 
-    def request_lock(self, now: float, key: object, name: str) -> None:
+    def broadcast_fenced(self, now: float, stamp: Stamp, payload: bytes, token: Stamp) -> None:
+        self._link.advance(now)
+        body = pack_batch([stamp], [payload])
+        self._outbox.add(
+            Kind.FENCED, stamp.time, token.key, body, stamps=[stamp], needs_outcome=True
+        )
+
+    def request_lock(self, now: float, key: object, name: str, tell_if_blocked: bool) -> None:
         """`key` names the request in events."""
         self._link.advance(now)
-        self._warn_of_jump(self._clock.time)
-        self._locks.request(key, name)
+        self._warn_of_jump(self.clock.time)
+        self._locks.request(key, name, tell_if_blocked)
 
     def release_lock(self, now: float, key: object) -> None:
         self._link.advance(now)
@@ -113,7 +161,22 @@ class Member:
         """The application has taken every delivery, and wants more."""
         self._link.advance(now)
         if self._deliveries:
-            self._deliveries.read_more(self._after)
+            self._deliveries.read_more(self._after or 0, self._after_node)
+
+    def read_from(self, now: float, after: int) -> None:
+        """The next deliveries are those after this time."""
+        self._link.advance(now)
+        self._after, self._after_node = after, None
+        if self._deliveries:
+            self._deliveries.restart()
+
+    def find_members(self, now: float, key: object) -> None:
+        self._link.advance(now)
+        self._roll_calls.append(RollCall(self._link, key, self._settings.label))
+
+    def trim(self, now: float, key: object, before_time: int) -> None:
+        self._link.advance(now)
+        Trim(self._link, key, before_time)
 
     def leave(self, now: float, hurried_patience_s: float | None = None) -> None:
         """With a patience, give up on our last messages once that long passes without progress."""
@@ -143,17 +206,22 @@ class Member:
         if self.phase != "opening":
             self._tracker.comparer.on_announcement(data, self.state)
 
+    def on_connection_was_late(self) -> None:
+        """No server took our first connection at once."""
+        self._link.troubles += 1
+
     def on_reconnected(self, now: float) -> None:
         """Whatever was on its way, in either direction, may be lost."""
         self._link.advance(now)
+        self._link.troubles += 1
         for call in self._link.calls:
             call.send()
         if self.phase == "opening":
             return
-        self._outbox.resend()
-        self._tracker.reader.replace_consumer()
+        self._outbox.on_reconnected()
+        self._tracker.reader.try_again()
         if self._deliveries and self._deliveries.reader:
-            self._deliveries.reader.replace_consumer()
+            self._deliveries.reader.try_again()
 
     def on_tick(self, now: float, is_transferring: bool = False) -> None:
         """`is_transferring`: since the last tick, part of a large message was sent or received."""
@@ -170,13 +238,13 @@ class Member:
             self._locks.on_stream_working()
         self._tracker.on_tick(may_skip=not (deliveries and deliveries.is_started))
         self._outbox.on_tick(self.state.position)
-        if deliveries and deliveries.reader:
-            deliveries.reader.on_tick()
-        if self.phase == "asking" and self._ask_wait.is_over():  # it is frozen or cut off
-            self._on_node_reply(None)
-        elif self.phase == "asking" and link.now >= self._asked_at + ASK_NODE_S / 4:
-            self._ask_node()
-        elif self.phase == "running":
+        if deliveries:
+            deliveries.on_tick()
+        for roll_call in self._roll_calls:
+            roll_call.on_tick()
+        if self._joining:
+            self._joining.on_tick()
+        elif self.phase in ("joining", "running"):
             self._locks.on_tick()
         self._move_on()
 
@@ -184,7 +252,9 @@ class Member:
 
     def _on_opened(self, info: Info, state: StreamState) -> None:
         link, self.info, self.phase = self._link, info, "catching up"
-        self._locks = Locks(link, self._outbox, state, self._clock, self._settings.lease_s)
+        self._locks = Locks(
+            link, self._outbox, state, lambda: self.clock.send().time, self._settings.lease_s
+        )
         self._tracker = StateTracker(
             link,
             self._outbox,
@@ -201,61 +271,54 @@ class Member:
         if self.phase == "catching up" and self.state.position >= self.info.last_position:
             self._on_caught_up()
         elif self.phase == "joining" and self._outbox.confirmed:
-            self._on_joined()
+            self._joining = None
+            if not self._locks.is_asking_holders:
+                self._on_joined()
+        elif self._joining:
+            self._joining.check(self.state)
         elif self.phase == "leaving":
             self._check_leave()
+        if self._roll_calls:
+            for roll_call in self._roll_calls:
+                roll_call.on_state(self.state)
+            self._roll_calls = [call for call in self._roll_calls if not call.is_done]
 
     def _on_caught_up(self) -> None:
-        state, node = self.state, self._settings.node
-        if self._settings.stream_id not in (None, state.stream_id):
-            problem = f"has the id {state.stream_id!r}" if state.stream_id else "is empty"
-            fail_member(other_stream(self._link.stream_name, problem))
+        link, state = self._link, self.state
+        expected = self._settings.stream_id
+        if expected is not None and not stream_ids.match(expected, self.stream_id):
+            fail_member(other_stream(link.stream_name, f"has the id {self.stream_id!r}"))
         self._follow_time()
-        self._warn_of_jump(self._clock.time)
-        self._previous_session = state.session_of(node)
-        if self._previous_session:
-            self.phase = "asking"
-            self._ask_node()
-            self._ask_wait.restart()
-        else:
-            self._send_join()
-
-    def _ask_node(self) -> None:
-        self._asked_at = self._link.now
-        self._link.send(AskNode(self._settings.node), self._on_node_reply)
-
-    def _on_node_reply(self, reply: Reply | None) -> None:
-        if self.phase != "asking":
-            return
-        if isinstance(reply, NodeRuns):
-            fail_member(f"two members use node {self._settings.node}: another one is running")
-        if reply is None:
-            self._link.warn("replaces a member with the same node, which does not answer")
-        self._send_join()
-
-    def _send_join(self) -> None:
+        self._warn_of_jump(self.clock.time)
         self.phase = "joining"
-        self._link.send(AnswerForNode(self._settings.node))
-        self._outbox.add(Kind.JOIN, self._previous_session or 0)
+        if self._settings.node is None:
+            self._joining = FreeNode(link, self._outbox, state, self._settings.lease_s)
+        else:
+            self._joining = GivenNode(link, self._outbox, state)
 
     def _on_joined(self) -> None:
-        time = self.state.time
-        if self._after > time:
+        link, time = self._link, self.state.time
+        if self._after is None:
+            self._after = time
+        elif self._after > time:
             fail_member(
-                f"after is at time {self._after}, but stream {self._link.stream_name} only reaches "
+                f"after is at time {self._after}, but stream {link.stream_name} only reaches "
                 f"{time}. It is another stream, or was replaced."
             )
-        if self._settings.after is None:
-            self._after = time
+        if self._settings.node is None:
+            link.who, self.clock = f"node {link.node}", clock_for(link.node, None)
+            self._follow_time()
         self.phase = "running"
-        self._link.events.append(Joined())
+        link.events.append(Joined())
 
     def _check_leave(self) -> None:
         link, outbox, patience_s = self._link, self._outbox, self._hurried_patience_s
         if self._leave_progress != (progress := outbox.stored + outbox.confirmed):
             self._leave_progress, self._leave_progress_at = progress, link.now
         if patience_s is None:
-            is_done = outbox.confirmed == outbox.sequence and not outbox.awaits_checkpoint_ack
+            is_done = outbox.confirmed == outbox.sequence and not outbox.awaits_checkpoint_ack(
+                LEAVE_PATIENCE_S
+            )
             if outbox.unconfirmed_messages:
                 return
         else:
@@ -269,6 +332,9 @@ class Member:
                     f"{outbox.unconfirmed_messages} of its messages may be lost, and any locks of "
                     "its own come free when its lease ends."
                 )
+        self._tracker.reader.delete_consumer()
+        if self._deliveries and self._deliveries.reader:
+            self._deliveries.reader.delete_consumer()
         self.phase = "left"
         link.events.append(Left())
 
@@ -279,13 +345,18 @@ class Member:
         if record:
             if self.phase != "catching up":
                 self._follow_time()
-            if record.session == self._outbox.session:
+            is_own = record.session == self._outbox.session
+            if is_own:
                 self._confirm(time_before)
-            elif record.kind == Kind.JOIN:
+            elif record.node == self._link.node:
                 self._check_session()
             self._locks.on_record(record)
-            if record.session == self._outbox.session and record.kind == Kind.JOIN:
+            if is_own and record.sequence == 1:
                 self._locks.on_joined(delivery.server_ms)
+            if self._deliveries and record.message_count and self._after is not None:
+                time = self.state.time
+                if (count := min(record.message_count, time - max(time_before, self._after))) > 0:
+                    self._deliveries.count(time, count)
         if self._deliveries:
             self._deliveries.cache(delivery.data)
 
@@ -293,8 +364,8 @@ class Member:
         state, outbox = self.state, self._outbox
         self._follow_time()
         self._check_session()
-        if state.session_of(self._settings.node) == outbox.session:
-            while outbox.confirmed < state.sessions[self._settings.node].last_sequence:
+        if state.session_of(self.node) == outbox.session:
+            while outbox.confirmed < state.sessions[self.node].last_sequence:
                 self._confirm(None)
         self._locks.use_state(state)
         if self._deliveries:
@@ -304,31 +375,33 @@ class Member:
         # A consumer goes on with its heartbeats while the stream has no leader.
         if not self._outbox.is_late():
             self._locks.on_stream_working()
+        else:
+            self._link.troubles += 1
 
     def _confirm(self, time_before: int | None) -> None:
         record = self._outbox.confirm(self.state.position)
         self._locks.on_confirmed(record)
-        if record.stamps and time_before is not None:
+        if not record.stamps or time_before is None:
+            return
+        if self.state.time > time_before:
             self._link.events.append(Ordered(record.stamps, time_before))
+        else:
+            self._link.events.append(FencedOut(record.stamps[0]))
 
     def _check_session(self) -> None:
-        node, previous = self._settings.node, self._previous_session
-        if previous is not None and self.state.session_of(node) not in (
-            previous,
-            self._outbox.session,
-        ):
-            fail_member(f"two members use node {node}: another one has taken its place")
+        if self._outbox.confirmed and self.state.session_of(self.node) != self._outbox.session:
+            fail_member(replaced(self.node))
 
     def _follow_time(self) -> None:
         try:
-            self._clock.merge(self.state.time)
+            self.clock.merge(self.state.time)
         except ClockJumpError as error:
             jump = self.state.largest_jump
             cause = "A member's clock was far ahead"
             if jump and jump.after - jump.before > self.state.time // 2:
                 cause = f"The clock of node {jump.node} moved it from {jump.before} to {jump.after}"
             fail_member(
-                f"node {self._settings.node} failed to follow the group's time. {cause}, and it "
+                f"node {self.node} failed to follow the group's time. {cause}, and it "
                 "cannot go back. Give every member a clock with a higher max_jump or "
                 "max_jump=None, or correct that clock and start a group with a new name. "
                 f"({error})"
@@ -338,7 +411,7 @@ class Member:
         if time - self.state.time > DEFAULT_MAX_JUMP and not self._warned_of_jump:
             self._warned_of_jump = True
             text = (
-                f"the clock of node {self._settings.node} is at {time}, and the group at only "
+                f"the clock of node {self.node} is at {time}, and the group at only "
                 f"{self.state.time}. Once this member sends or locks, no member whose clock has "
                 f"the default max_jump={DEFAULT_MAX_JUMP} can be in this group again. Was the "
                 "clock started from a wall-clock timestamp?"

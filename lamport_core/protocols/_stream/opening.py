@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from ...errors import DecodeError
-from . import checkpoints
+from . import checkpoints, stream_ids
 from .link import Call, Link, Wait, fail_member
 from .outbox import two_streams
 from .refusals import NAME_IN_USE, NO_MESSAGE, NO_STREAM
 from .server import Ack, Append, CreateStream, GetInfo, GetRecord, Info, Reply, Stored
-from .state import StreamState, stream_id_from
+from .state import StreamState
 
 # How often we look again for a stream that another member seems to have just created.
 MAX_LOOKS = 10
@@ -95,7 +95,7 @@ class Opening:
 
         def on_first_record(first: Reply) -> None:
             if isinstance(first, Stored):
-                state.stream_id = stream_id_from(first.data)
+                state.stream_id = stream_ids.make(info.created, first.data)
             self._on_opened(info, state)
 
         if state.position and not state.stream_id:

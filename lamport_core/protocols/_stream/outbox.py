@@ -14,8 +14,8 @@ from itertools import islice
 from ..._backend import Stamp
 from .link import Call, Failures, Link, Wait, fail_member
 from .records import Kind, Record, unpack
-from .refusals import NO_MESSAGE
-from .server import Ack, Append, GetRecord, Refusal, Reply, Stored
+from .refusals import NO_MESSAGE, of_append
+from .server import Ack, Append, GetInfo, GetRecord, Info, Refusal, Reply, Stored
 
 WINDOW_BYTES = 2**20
 LATE_ACKS = 256  # we still listen for the acks of this many appends that were read back
@@ -48,19 +48,23 @@ class Outbox:
         self.added_at = link.real_now  # of the last record
         self.unconfirmed_messages = 0
         self.on_stored: Callable[[Unconfirmed], None] = lambda _: None
-        self.awaits_checkpoint_ack = False
+        self._checkpoint_sent_at: float | None = None  # until its ack
         self._records: dict[int, Unconfirmed] = {}  # by sequence
         self._unconfirmed_bytes = 0
+        self._holds_back = False
         self._attempts: deque[_Attempt] = deque()
-        self._checkpoint_id = self._read_position = self._confirmed_position = 0
+        self._checkpoint_id = self._confirmed_position = 0
         self._wait = Wait(link, resend_s)
-        self._unstored, self._ignored = Failures(link), Failures(link)
+        self._store_failures, self._accept_failures = Failures(link), Failures(link)
 
     def has_room(self) -> bool:
         return self._unconfirmed_bytes < WINDOW_BYTES
 
+    def is_failing(self) -> bool:
+        return bool(self._store_failures)
+
     def is_late(self) -> bool:
-        return self.stored < self.sequence and (bool(self._unstored) or self._wait.is_late())
+        return self.stored < self.sequence and (self.is_failing() or self._wait.is_late())
 
     def lag_s(self) -> float:
         """How long ago the oldest record that was not yet read back was added."""
@@ -85,18 +89,23 @@ class Outbox:
         self._records[self.sequence] = Unconfirmed(kind, data, self.added_at, stamps, needs_outcome)
         self._unconfirmed_bytes += len(data)
         self.unconfirmed_messages += len(stamps)
-        self._send(self.sequence)
+        if not self._holds_back:
+            self._send(self.sequence)
         return self.sequence
 
     def add_checkpoint(self, data: bytes) -> None:
         """A checkpoint is sent only once. If it is lost, the next one serves instead."""
 
         def on_reply(_: Reply) -> None:
-            self.awaits_checkpoint_ack = False
+            self._checkpoint_sent_at = None
 
         self._link.forget(self._checkpoint_id)
         self._checkpoint_id = self._link.send(Append(data, is_checkpoint=True), on_reply)
-        self.awaits_checkpoint_ack = True
+        self._checkpoint_sent_at = self._link.now
+
+    def awaits_checkpoint_ack(self, at_most_s: float) -> bool:
+        sent_at = self._checkpoint_sent_at
+        return sent_at is not None and self._link.now < sent_at + at_most_s
 
     def confirm(self, position: int) -> Unconfirmed:
         """The oldest record was read back, at this position or before."""
@@ -104,7 +113,7 @@ class Outbox:
         record = self._records.pop(self.confirmed)
         self._unconfirmed_bytes -= len(record.data)
         self.unconfirmed_messages -= len(record.stamps)
-        self._ignored.clear()
+        self._accept_failures.clear()
         if self.stored < self.confirmed:
             self._advance()
         attempts = self._attempts
@@ -112,19 +121,29 @@ class Outbox:
             self._link.forget(attempts.popleft().request_id)
         return record
 
+    def start_again(self) -> None:
+        """Drop our first record, a join or claim that can no longer be accepted."""
+        while self._attempts:
+            self._link.forget(self._attempts.pop().request_id)
+        self._records.clear()
+        self._holds_back = False
+        self.sequence = self.stored = self._unconfirmed_bytes = 0
+        self._accept_failures.clear()
+
     def can_skip_to(self, sequence: int) -> bool:
         """Whether we can do without reading back our records up to this one."""
         skipped = islice(self._records.values(), max(0, sequence - self.confirmed))
         return not any(record.needs_outcome for record in skipped)
 
     def on_tick(self, read_position: int) -> None:
-        self._read_position = read_position
         if self.confirmed < self.stored and self._oldest().position <= read_position:
-            self._count_failure(self._ignored)  # it was lost after its ack, or came out of order
+            self._count_failure(
+                self._accept_failures
+            )  # it was lost after its ack, or came out of order
             self.stored = self.confirmed
             self.resend()
         elif self.stored < self.sequence and self._wait.is_over():
-            self._count_failure(self._unstored)
+            self._count_failure(self._store_failures)
             self.resend()
 
     def on_end_found(self, last_position: int, asked_at: float) -> None:
@@ -134,10 +153,16 @@ class Outbox:
             self.stored = self.confirmed
             self.resend()
 
+    def on_reconnected(self) -> None:
+        if self.stored < self.sequence:
+            self._count_failure(self._store_failures)
+            self.resend()
+
     def resend(self) -> None:
+        """Only the first record, for now. The rest follow once it is stored."""
         self._wait.restart()
-        for sequence in range(self.stored + 1, self.sequence + 1):
-            self._send(sequence)
+        self._holds_back = True
+        self._send(self.stored + 1)
 
     def _oldest(self) -> Unconfirmed:
         return self._records[self.confirmed + 1]
@@ -150,10 +175,10 @@ class Outbox:
 
     def _on_reply(self, attempt: _Attempt, reply: Reply) -> None:
         if isinstance(reply, Refusal) and attempt.sequence == self.stored + 1:
-            self._count_failure(self._unstored, reply)
+            self._count_failure(self._store_failures, of_append(reply))
         if not isinstance(reply, Ack):
             return
-        if attempt.ack and attempt.ack != reply:
+        if attempt.ack:
             self._check_second_ack(attempt.sequence, attempt.ack, reply)
         attempt.ack = reply
         self._link.heard()
@@ -175,10 +200,14 @@ class Outbox:
                 record = unpack(reply.data)
                 if not record or (record.session, record.sequence) != (self.session, sequence):
                     fail_member(problem)
-            elif position > self._read_position:  # or else it may just have been trimmed
+            else:  # it may just have been trimmed
+                Call(self._link, GetInfo(), partial(on_info, position))
+
+        def on_info(position: int, reply: Reply) -> None:
+            if isinstance(reply, Info) and position > reply.last_position:
                 fail_member(problem)
 
-        if first.domain != second.domain:
+        if first == second or first.domain != second.domain:  # no server acks one append twice
             fail_member(problem)
         for position in first.position, second.position:
             request = GetRecord(position)
@@ -187,7 +216,11 @@ class Outbox:
     def _advance(self) -> None:
         self.stored += 1
         self._wait.restart()
-        self._unstored.clear()
+        self._store_failures.clear()
+        if self._holds_back:
+            self._holds_back = False
+            for sequence in range(self.stored + 1, self.sequence + 1):
+                self._send(sequence)
 
     def _count_failure(self, failures: Failures, refusal: Refusal | None = None) -> None:
         if reason := failures.add(refusal):

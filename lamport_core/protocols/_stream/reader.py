@@ -20,6 +20,7 @@ from .server import (
     PULL_EXPIRES_S,
     Consumer,
     CreateConsumer,
+    DeleteConsumer,
     Delivery,
     GetInfo,
     GetRecord,
@@ -71,7 +72,7 @@ class Reader:
         self._is_paused = self._must_replace = False
         self._wait, self._failures = Wait(link, 2 * HEARTBEAT_S), Failures(link)
         self._trouble: str | None = None  # what to say, if it is why we give up
-        self.replace_consumer()
+        self._replace_consumer()
 
     def close(self) -> None:
         """The server removes the consumer by itself."""
@@ -81,6 +82,12 @@ class Reader:
             self._end_pull(self._pulls[0])
         self._call = self._consumer = None
         self._must_replace = self.is_verified = False
+
+    def delete_consumer(self) -> None:
+        """An account may allow only a few, and short-lived members would soon use them up."""
+        if self._consumer:
+            self._link.send(DeleteConsumer(self._consumer.name))
+        self.close()
 
     def pause(self) -> None:
         """Ask for no more. What was asked for still arrives."""
@@ -97,10 +104,7 @@ class Reader:
         if self._is_paused:
             return
         if self._must_replace or (self._consumer and self._wait.is_over()):
-            if reason := self._failures.add():
-                self._give_up(self._trouble or reason)
-            else:
-                self.replace_consumer()
+            self.try_again()
             return
         for pull in [pull for pull in self._pulls if pull.wait.is_over()]:
             self._end_pull(pull)
@@ -135,7 +139,14 @@ class Reader:
             if not self.is_verified:
                 self._give_up(self._changed())
 
-    def replace_consumer(self) -> None:
+    def try_again(self) -> None:
+        """Records may have been lost on their way."""
+        if reason := self._failures.add():
+            self._give_up(self._trouble or reason)
+        else:
+            self._replace_consumer()
+
+    def _replace_consumer(self) -> None:
         self.close()
         self._ask(GetInfo(), partial(self._on_info, self._link.now))
 

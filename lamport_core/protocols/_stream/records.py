@@ -26,12 +26,14 @@ class Kind(IntEnum):
     EXPIRE = 6  # ends the lease of another session, which has been silent
     LEAVE = 7
     CHECKPOINT = 8  # its body is a StreamState, as JSON
+    CLAIM = 9  # joins with a free node, which it keeps only for as long as it renews
+    FENCED = 10  # one message, which counts only if a token holds its lock
 
 
 # The version that each kind is written with. A new kind takes a new version, so that a member that
 # does not know it stops and says to upgrade. The old kinds keep theirs, so that old and new members
 # can share a stream until a new kind is used.
-KIND_VERSIONS: dict[int, int] = dict.fromkeys(Kind, 1)
+KIND_VERSIONS: dict[int, int] = {kind: 1 if kind <= Kind.CHECKPOINT else 2 for kind in Kind}
 
 
 class Record(NamedTuple):
@@ -50,23 +52,28 @@ class Record(NamedTuple):
 
     @property
     def replaced_session(self) -> int:
-        """JOIN: the node's previous session, or 0."""
+        """JOIN and CLAIM: the node's previous session, or 0."""
         return self.value1
 
     @property
     def sender_time(self) -> int:
-        """DATA: the sender's time for the last message. REQUEST: its time for the request."""
+        """DATA and FENCED: the sender's time for the last message. REQUEST: for the request."""
         return self.value1
 
     @property
     def message_count(self) -> int:
-        """DATA: how many messages the batch holds."""
+        """How many messages its batch holds."""
+        return self.value2 if self.kind == Kind.DATA else int(self.kind == Kind.FENCED)
+
+    @property
+    def token_key(self) -> int:
+        """FENCED: the token, as a stamp's key."""
         return self.value2
 
     @property
     def lease_ms(self) -> int:
-        """REQUEST: how long the sender may be silent before it loses its locks."""
-        return self.value2
+        """REQUEST and CLAIM: how long the sender may be silent before it loses what it has."""
+        return int.from_bytes(self.body[:8], "little") if self.kind == Kind.CLAIM else self.value2
 
     @property
     def request_sequence(self) -> int:
@@ -80,7 +87,7 @@ class Record(NamedTuple):
 
     @property
     def last_position(self) -> int:
-        """EXPIRE: the stream position of that session's last record."""
+        """EXPIRE and CLAIM: the stream position of the other session's last record."""
         return self.value2
 
     @property
@@ -95,7 +102,7 @@ def unpack(data: bytes) -> Record | None:
         return None
     if len(data) > 4 and data[4] > 1 and data[4] not in KIND_VERSIONS.values():
         raise DecodeError(f"it has format version {data[4]}: upgrade lamport-core")
-    if len(data) < _HEADER.size or not data[4] or data[5] not in KIND_VERSIONS:
+    if len(data) < _HEADER.size or data[4] < KIND_VERSIONS.get(data[5], 256):
         raise DecodeError("its header is corrupt")
     return Record._make((*_HEADER.unpack_from(data)[2:], data[_HEADER.size :]))
 
@@ -128,7 +135,7 @@ def data_fields(stamps: Sequence[Stamp], payloads: Sequence[bytes]) -> tuple[int
 
 
 def messages(record: Record, before: int, after: int) -> list[tuple[Stamp, bytes]]:
-    """The messages of a DATA record, with final stamps. It took the time from `before` to
+    """The messages of a record, with final stamps. It took the time from `before` to
     `after`."""
     sent, payloads = unpack_batch(record.body, 0)
     times = final_times(before, [stamp.time for stamp in sent])

@@ -7,7 +7,7 @@ is shutting down (10077), too many consumers (10026, as ours expire), and the li
 
 from typing import NamedTuple
 
-from .server import Refusal
+from .server import NOT_ALLOWED, Refusal
 
 NO_MESSAGE = 10037
 NAME_IN_USE = 10058
@@ -26,6 +26,7 @@ _FULL_STREAM = Final('Raise the stream\'s limit, or set its discard policy to "o
 _CONFIGURATION = Final("Correct the options or the server's configuration.")
 
 _BY_CODE = {
+    NOT_ALLOWED: Final("Give it that right.", 0),
     10002: _NO_SPACE,  # the account is full
     10003: _CONFIGURATION,  # a bad request
     10025: _CONFIGURATION,  # JSON that the server does not understand
@@ -42,6 +43,7 @@ _BY_CODE = {
     10074: Final("Pass replicas=1, or run a cluster."),
     10076: Final("Start the server with JetStream on: nats-server -js.", 5),
     10109: Final("A sealed stream takes no more records. Choose another name.", 0),
+    10110: Final("Create the stream without deny_purge."),
     10113: Final("Pass max_bytes= to limit the new stream."),
     10120: Final("Pass a replicas= for which the account has limits."),
     10122: Final("Pass a smaller max_bytes=."),
@@ -60,3 +62,8 @@ def final(refusal: Refusal) -> Final | None:
         if code == refusal.code and words in refusal.description:
             return outcome
     return _BY_CODE.get(refusal.code)
+
+
+def of_append(refusal: Refusal) -> Refusal:
+    """To an append, "insufficient resources" means that the server's own store is full."""
+    return refusal._replace(code=10047) if refusal.code == 10023 else refusal

@@ -29,6 +29,12 @@ class GetRecord(NamedTuple):
     position: int | None  # None for the latest checkpoint
 
 
+class GetNextCheckpoint(NamedTuple):
+    """The first that is stored at or after a position. Answered as GetRecord is."""
+
+    position: int
+
+
 class Stored(NamedTuple):
     position: int
     data: bytes
@@ -46,6 +52,16 @@ class Ack(NamedTuple):
     domain: str
 
 
+class Purge(NamedTuple):
+    """Answered with Purged."""
+
+    first_kept: int  # a position
+
+
+class Purged(NamedTuple):
+    pass
+
+
 class CreateConsumer(NamedTuple):
     """Answered with Consumer."""
 
@@ -55,6 +71,12 @@ class CreateConsumer(NamedTuple):
 class Consumer(NamedTuple):
     name: str
     max_batch: int  # how many records one Pull may ask for
+
+
+class DeleteConsumer(NamedTuple):
+    """Nothing depends on it, and it has no reply."""
+
+    name: str
 
 
 class Pull(NamedTuple):
@@ -91,11 +113,11 @@ class AskNode(NamedTuple):
 
 
 class NodeRuns(NamedTuple):
-    pass
+    label: str = ""
 
 
 class AnswerForNode(NamedTuple):
-    """From now on, answer each AskNode for this node. It has no reply."""
+    """From now on, listen for each AskNode for this node, and no other. It has no reply."""
 
     node: int
 
@@ -107,22 +129,26 @@ class Announce(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    code: int  # the server's err_code, or one of the two below
+    code: int  # the server's err_code, or one of those below
     description: str
 
 
 NO_RESPONDERS = -1
 CONSUMER_GONE = -2
+NOT_ALLOWED = -3
 
 Request = (
     GetInfo
     | CreateStream
     | GetRecord
+    | GetNextCheckpoint
     | Append
+    | Purge
     | CreateConsumer
+    | DeleteConsumer
     | Pull
     | AskNode
     | AnswerForNode
     | Announce
 )
-Reply = Info | Stored | Ack | Consumer | Heartbeat | PullEnded | NodeRuns | Refusal
+Reply = Info | Stored | Ack | Purged | Consumer | Heartbeat | PullEnded | NodeRuns | Refusal

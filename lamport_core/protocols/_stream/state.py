@@ -11,6 +11,9 @@ A session is one run of a member, from its join on. It has a random id, and numb
 - A message or lock request gets the larger of its sender's time and the previous time + 1.
 - A lock belongs to its oldest request. Every accepted record renews its session's lease. An EXPIRE
   record ends a lease only if that session has written nothing since the position that it names.
+- A fenced message counts only if its token holds a lock.
+- A claim is a join that takes a free node: one that never had a session, or whose session came from
+  a claim too and has written nothing since the position that this claim names.
 """
 
 from collections import OrderedDict
@@ -43,6 +46,15 @@ class Lease:
     lock_names: dict[int, str] = field(default_factory=dict)  # by the sequence of each request
 
 
+@dataclass
+class NodeLease:
+    """Of a node that was claimed. Anybody may take it once it is overdue."""
+
+    duration_ms: int  # 0 once its member has left
+    last_position: int
+    server_ms: int
+
+
 class RequestId(NamedTuple):
     session: int
     sequence: int
@@ -67,12 +79,15 @@ class StreamState:
     leases: dict[int, Lease] = field(default_factory=dict)  # by session id
     # For each lock, the key of each request's fencing token, oldest first.
     locks: dict[str, OrderedDict[RequestId, int]] = field(default_factory=dict)
+    lock_of_token: dict[int, str] = field(default_factory=dict)  # by the token's key
+    node_leases: dict[int, NodeLease] = field(default_factory=dict)  # by node
 
     # No rule depends on the rest, and a checkpoint may lack them.
     stream_id: str | None = None
     checksum: int | None = 0  # of the messages since a checkpoint was last due
     largest_jump: Jump | None = None
     has_undated_leases: bool = False
+    server_ms: int = field(default=0, compare=False)  # the server's clock at the last record
     # The locks whose requests the last record changed.
     changed_locks: list[str] = field(default_factory=list, compare=False)
 
@@ -82,6 +97,17 @@ class StreamState:
 
     def holder(self, name: str) -> RequestId | None:
         return next(iter(self.locks[name])) if name in self.locks else None
+
+    def is_held_by(self, token_key: int) -> bool:
+        name = self.lock_of_token.get(token_key)
+        return name is not None and next(iter(self.locks[name].values())) == token_key
+
+    def can_claim(self, node: int, replaced_session: int, last_position: int) -> bool:
+        if node not in self.sessions:
+            return not replaced_session
+        lease = self.node_leases.get(node)
+        is_unchanged = lease is not None and lease.last_position == last_position
+        return is_unchanged and self.session_of(node) == replaced_session
 
     def apply(self, data: bytes, server_ms: int = 0) -> Record | None:
         """Apply the stream's next message. Returns its record, or None if it is ignored.
@@ -104,6 +130,7 @@ class StreamState:
         if time - self.time > (jump.after - jump.before if jump else 0):
             self.largest_jump = Jump(record.node, self.time, time)
         self.time = time
+        self._update_node_lease(record)
         if record.kind == Kind.REQUEST:
             self._add_request(record)
         if lease := self.leases.get(record.session):
@@ -122,7 +149,8 @@ class StreamState:
     def _time_after(self, record: Record) -> int:
         if record.kind == Kind.DATA:
             return records.final_time(self.time, record.sender_time, record.message_count - 1)
-        if record.kind == Kind.REQUEST:
+        is_let_through = record.kind == Kind.FENCED and self.is_held_by(record.token_key)
+        if record.kind == Kind.REQUEST or is_let_through:
             return records.final_time(self.time, record.sender_time)
         return self.time
 
@@ -130,11 +158,9 @@ class StreamState:
         """What every message changes, even one that is ignored."""
         checksum = self.checksum if self.bytes_since_checkpoint else 0
         self.checksum = None if checksum is None else crc32(data, checksum)
-        self.position += 1
+        self.position, self.server_ms = self.position + 1, server_ms
         self.bytes_since_checkpoint += max(len(data), MIN_RECORD_BYTES)
         self.changed_locks.clear()
-        if self.position == 1:
-            self.stream_id = stream_id_from(data)
         if self.has_undated_leases:
             self.has_undated_leases = False
             for lease in self.leases.values():
@@ -146,15 +172,29 @@ class StreamState:
             return False
         if record.kind == Kind.JOIN:
             accepted = self.session_of(record.node) == record.replaced_session
+        elif record.kind == Kind.CLAIM:
+            accepted = self.can_claim(record.node, record.replaced_session, record.last_position)
         else:
             accepted = self.sessions.get(record.node) == (record.session, record.sequence - 1)
         if accepted:
             self.sessions[record.node] = Session(record.session, record.sequence)
         return accepted
 
+    def _update_node_lease(self, record: Record) -> None:
+        if record.kind == Kind.CLAIM:
+            self.node_leases[record.node] = NodeLease(max(1, record.lease_ms), 0, 0)
+        elif record.kind == Kind.JOIN:
+            self.node_leases.pop(record.node, None)
+        if lease := self.node_leases.get(record.node):
+            lease.last_position, lease.server_ms = self.position, self.server_ms
+            if record.kind == Kind.LEAVE:
+                lease.duration_ms = 0
+
     def _add_request(self, record: Record) -> None:
         name, request = record.lock_name, RequestId(record.session, record.sequence)
-        self.locks.setdefault(name, OrderedDict())[request] = self.time << 16 | record.node
+        token_key = self.time << 16 | record.node
+        self.locks.setdefault(name, OrderedDict())[request] = token_key
+        self.lock_of_token[token_key] = name
         lease = self.leases.setdefault(record.session, Lease(0, 0))
         lease.duration_ms, lease.lock_names[record.sequence] = record.lease_ms, name
         self.changed_locks.append(name)
@@ -162,7 +202,7 @@ class StreamState:
     def _remove_request(self, request: RequestId) -> None:
         lock_names = self.leases[request.session].lock_names
         name = lock_names.pop(request.sequence)
-        del self.locks[name][request]
+        self.lock_of_token.pop(self.locks[name].pop(request), None)
         if not lock_names:
             del self.leases[request.session]
         if not self.locks[name]:
@@ -173,12 +213,3 @@ class StreamState:
         if lease := self.leases.get(session):
             for sequence in list(lease.lock_names):
                 self._remove_request(RequestId(session, sequence))
-
-
-def stream_id_from(first_message: bytes) -> str | None:
-    """A stream is named after the session that joined it first, which is random.
-
-    Nothing in the stream's configuration would do, since a new stream may be given a copy of it.
-    """
-    record = records.unpack(first_message)
-    return f"{record.session:014x}" if record and record.kind == Kind.JOIN else None

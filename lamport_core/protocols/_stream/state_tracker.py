@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 from ...errors import DecodeError
+from . import stream_ids
+from .checkpoint_search import CheckpointSearch
 from .checkpoint_writer import CheckpointWriter
 from .checksums import Comparer
 from .link import Call, Link, fail_member
@@ -21,8 +23,9 @@ from .state import StreamState
 
 SKIP_AFTER_S = 1.0
 _ADVICE = (
-    "Every member needs the last checkpoint and all after it: raise the limits and join again. If "
-    "that fails too, the stream must be deleted."
+    "Every member needs the last checkpoint and all after it: raise the limits, and join again "
+    "once a running member has written its next checkpoint. If none runs, the stream must be "
+    "deleted."
 )
 
 
@@ -40,10 +43,10 @@ class StateTracker:
     ) -> None:
         self._link, self._outbox, self._info, self.state = link, outbox, info, state
         self._on_applied, self._on_skipped, self._on_idle = on_applied, on_skipped, on_idle
-        self.comparer = Comparer(link)
+        self.comparer = Comparer(link, lambda: self.stream_id)
         self._writer = CheckpointWriter(link, outbox, info.max_message_bytes)
         self._kept_up_at = link.now
-        self._call: Call | None = None
+        self._call: Call | CheckpointSearch | None = None
         self._start_reader()
 
     def on_tick(self, may_skip: bool) -> None:
@@ -56,7 +59,6 @@ class StateTracker:
             self._get_checkpoint(must_skip=False)
 
     def _start_reader(self) -> None:
-        self._name_stream()
         self.reader = Reader(
             self._link,
             self.state.position,
@@ -67,9 +69,9 @@ class StateTracker:
             on_end_found=self._outbox.on_end_found,
         )
 
-    def _name_stream(self) -> None:
-        if self.state.position and not self.state.stream_id:  # its first record gives it no id
-            self.state.stream_id = self._info.created
+    @property
+    def stream_id(self) -> str:
+        return self.state.stream_id or stream_ids.make(self._info.created)
 
     def _on_delivery(self, delivery: Delivery) -> None:
         state, data, time_before = self.state, delivery.data, self.state.time
@@ -77,7 +79,8 @@ class StateTracker:
             record = state.apply(data, delivery.server_ms)
         except DecodeError as error:
             fail_member(self._link.unreadable(delivery.position, error))
-        self._name_stream()
+        if state.position == 1:
+            state.stream_id = stream_ids.make(self._info.created, data)
         self.comparer.on_record(state, data)
         if not delivery.backlog:
             self._kept_up_at = self._link.now
@@ -96,14 +99,22 @@ class StateTracker:
         # By choice, we skip only if that saves at least the records between two checkpoints.
         is_ahead = later and (later.position if must_skip else later.checkpoint_position) > position
         if later and is_ahead and self._can_skip_to(later):
-            self._link.inform(f"is behind, and skips from record {position} to {later.position}")
-            later.stream_id = self.state.stream_id or later.stream_id
-            self.reader.close()
-            self.state = later
-            self._start_reader()
-            self._on_skipped()
+            self._skip_to(later)
         elif must_skip:
+            self._call = CheckpointSearch(
+                self._link, position, self._can_skip_to, self._skip_to, fail_member
+            )
+
+    def _skip_to(self, later: StreamState | None) -> None:
+        self._call, position = None, self.state.position
+        if not later:
             fail_member(self._link.history_lost(position + 1, _ADVICE))
+        self._link.inform(f"is behind, and skips from record {position} to {later.position}")
+        later.stream_id = self.state.stream_id or later.stream_id
+        self.reader.close()
+        self.state = later
+        self._start_reader()
+        self._on_skipped()
 
     def _can_skip_to(self, later: StreamState) -> bool:
         outbox, session = self._outbox, later.sessions.get(self._link.node)

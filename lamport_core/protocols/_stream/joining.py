@@ -1,0 +1,150 @@
+"""The second part of joining: getting a node, whether it is given or we take a free one."""
+
+from collections.abc import Callable
+from itertools import islice
+
+from ..._common.checks import MAX_NODE
+from .link import Link, Wait, fail_member
+from .outbox import Outbox
+from .records import Kind
+from .server import AnswerForNode, AskNode, NodeRuns, Reply
+from .state import NodeLease, StreamState
+
+ASK_NODE_S = 2.0
+ASK_EVERY_S = 0.5
+
+
+class Question:
+    """Whether the member that has a node is running. `on_answer` gets its reply, or else None."""
+
+    def __init__(
+        self,
+        link: Link,
+        node: int,
+        on_answer: Callable[[NodeRuns | None], None],
+        at_least_s: float = 0,
+        wait_s: float = ASK_NODE_S,
+    ) -> None:
+        self._link, self._node, self._on_answer = link, node, on_answer
+        self._wait, self._earliest = Wait(link, wait_s), link.now + at_least_s
+        self._ids: list[int] = []
+        self._ask()
+
+    def on_tick(self) -> None:
+        if self._wait.is_over() and self._link.now >= self._earliest:  # it is frozen or cut off
+            self._end(None)
+        elif self._link.now >= self._asked_at + ASK_EVERY_S:
+            self._ask()
+
+    def _ask(self) -> None:
+        self._asked_at = self._link.now
+        self._ids.append(self._link.send(AskNode(self._node), self._on_reply))
+
+    def _on_reply(self, reply: Reply) -> None:
+        if isinstance(reply, NodeRuns):
+            self._end(reply)
+        elif self._link.now >= self._earliest:  # the server knows of nobody who would answer
+            self._end(None)
+
+    def _end(self, answer: NodeRuns | None) -> None:
+        for request_id in self._ids:
+            self._link.forget(request_id)
+        self._on_answer(answer)
+
+
+class GivenNode:
+    def __init__(self, link: Link, outbox: Outbox, state: StreamState) -> None:
+        self._link, self._outbox = link, outbox
+        self._question: Question | None = None
+        self._start(state)
+
+    def _start(self, state: StreamState) -> None:
+        link = self._link
+        self._previous_session = state.session_of(link.node)
+        if not self._previous_session:
+            self._on_answer(None)
+        else:  # a member that took this node as a free one may keep it for its lease
+            lease = state.node_leases.get(link.node)
+            lease_s = lease.duration_ms / 1000 if lease else 0
+            self._question = Question(link, link.node, self._on_answer, lease_s)
+
+    def on_tick(self) -> None:
+        if self._question:
+            self._question.on_tick()
+
+    def check(self, state: StreamState) -> None:
+        """We may not have read as far as the node's latest session, which may have ended too."""
+        if self._outbox.sequence and state.session_of(self._link.node) != self._previous_session:
+            self._outbox.start_again()
+            self._start(state)
+
+    def _on_answer(self, answer: NodeRuns | None) -> None:
+        self._question = None
+        if answer:
+            fail_member(f"two members use node {self._link.node}: another one is running")
+        self._link.send(AnswerForNode(self._link.node))
+        self._outbox.add(Kind.JOIN, self._previous_session)
+
+
+class FreeNode:
+    """Takes the highest free node, so that nodes are reused and keep clear of those given by
+    hand."""
+
+    def __init__(self, link: Link, outbox: Outbox, state: StreamState, lease_s: float) -> None:
+        self._link, self._outbox, self._lease_s = link, outbox, lease_s
+        self._running: set[int] = set()  # they are overdue, but have answered
+        self._lost_races = 0
+        self._question: Question | None = None
+        self._choose(state)
+
+    def on_tick(self) -> None:
+        if self._question:
+            self._question.on_tick()
+
+    def check(self, state: StreamState) -> None:
+        """If our claim is no longer possible, it never will be, and so we can make another."""
+        self._state = state
+        if self._outbox.sequence and not state.can_claim(self._link.node, *self._replaced):
+            self._outbox.start_again()
+            self._lost_races += 1
+            self._choose(state)
+
+    def _choose(self, state: StreamState) -> None:
+        self._state = state
+        # Members that start together spread out, further with each race that they lose.
+        choices = 4 ** min(self._lost_races, 5)
+        free = list(islice(filter(self._is_free, range(MAX_NODE, -1, -1)), choices))
+        if not free:
+            fail_member(f"all {MAX_NODE + 1} nodes of stream {self._link.stream_name} are in use")
+        node = self._link.node = free[self._outbox.session % len(free)]
+        lease = state.node_leases.get(node)
+        self._replaced = state.session_of(node), lease.last_position if lease else 0
+        if lease and lease.duration_ms:  # it did not leave, and an outage may be all that is wrong
+            self._question = Question(self._link, node, self._on_answer)
+        else:
+            self._on_answer(None)
+
+    def _is_free(self, node: int) -> bool:
+        state = self._state
+        if node not in state.sessions:
+            return True
+        lease = state.node_leases.get(node)
+        return lease is not None and node not in self._running and _is_overdue(lease, state)
+
+    def _on_answer(self, answer: NodeRuns | None) -> None:
+        self._question = None
+        if answer:
+            self._running.add(self._link.node)
+            self._choose(self._state)
+        else:
+            body = round(self._lease_s * 1000).to_bytes(8, "little")
+            self._link.send(AnswerForNode(self._link.node))
+            self._outbox.add(Kind.CLAIM, *self._replaced, body)
+
+
+def _is_overdue(lease: NodeLease, state: StreamState) -> bool:
+    return not lease.duration_ms or state.server_ms - lease.server_ms >= lease.duration_ms
+
+
+def replaced(node: int) -> str:
+    return f"two members use node {node}: another one has taken its place"
