@@ -10,13 +10,17 @@ C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 C_SEEDS := $(sort $(wildcard tests/c/seeds/*))
 
-.PHONY: run test bench bench-logs bench-groups contention contention-figures bench-check lint test-c fuzz simulate chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
+.PHONY: run test test-slow bench bench-logs bench-groups contention contention-figures bench-check lint test-c fuzz simulate chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
 
 test: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-test-optional
 	LAMPORT_NEEDS_OPTIONAL=1 $(BIN)/pytest -n 2 --dist worksteal -p no:benchmark $(ARGS)
+
+# These mostly wait, so more of them run at once than there are cores.
+test-slow: $(VENV)/.built $(VENV)/.extra-test
+	$(BIN)/pytest -n 3 --dist worksteal -p no:benchmark -m slow tests/group $(ARGS)
 
 # SAVE=name keeps the run, and COMPARE=name sets it against one that was kept.
 SAVE ?= latest
