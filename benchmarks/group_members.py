@@ -13,6 +13,7 @@ from pysyncobj import SyncObj, SyncObjConf, replicated
 from lamport_core.group import Group, MeshGroup, NatsGroup
 
 PAYLOAD = bytes(64)
+BATCH = 1000  # payloads in each broadcast_many
 RAFT_WINDOW = 12_000  # messages under way: fewer slow it down, and more gain nothing
 Result = tuple[float, float, Any]
 
@@ -33,6 +34,21 @@ async def rate(group: Group, node: int, size: int, count: int) -> Any:
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     await sending
     return message[0], peaks
+
+
+async def batch_rate(group: Group, node: int, size: int, count: int) -> Any:
+    """The same with `broadcast_many` and `receive_many`. Gives no peaks."""
+
+    async def send() -> None:
+        for sent in range(0, count // size, BATCH):
+            await group.broadcast_many([PAYLOAD] * min(BATCH, count // size - sent))
+
+    sending, left = asyncio.create_task(send()), count
+    while left:
+        messages = await group.receive_many()
+        left -= len(messages)
+    await sending
+    return messages[-1][0], []
 
 
 async def latency(group: Group, node: int, size: int, count: int) -> float | None:

@@ -21,9 +21,12 @@ from servers import NATS_SERVER, NatsServers, addresses
 # contender, members, and how many messages, round trips and lock entries it is timed on
 PLAN = [
     ("mesh", 3, 1_800_000, 3000, 9000),
+    ("mesh, in batches", 3, 6_000_000, 0, 0),
     ("pysyncobj", 3, 90_000, 1000, 0),
     ("NATS, 1 server", 3, 1_800_000, 2000, 3000),
+    ("NATS, 1 server, in batches", 3, 4_500_000, 0, 0),
     ("NATS, 3 servers", 3, 900_000, 1000, 1500),
+    ("NATS, 3 servers, in batches", 3, 1_800_000, 0, 0),
     ("mesh", 5, 900_000, 1000, 3000),
     ("mesh", 7, 630_000, 1000, 2100),
     ("mesh", 9, 450_000, 1000, 900),
@@ -39,8 +42,10 @@ def in_processes(run: Callable, job: str, size: int, count: int, options: dict) 
 
 
 def run(contender: str, job: str, size: int, count: int) -> list[Result]:
+    if contender.endswith("in batches"):
+        job = "batch_rate"
     if not contender.startswith("NATS"):
-        member = ours if contender == "mesh" else raft
+        member = raft if contender == "pysyncobj" else ours
         return in_processes(member, job, size, count, {"members": addresses(size)})
     replicas = int(contender.split()[1])
     with tempfile.TemporaryDirectory() as folder, NatsServers(Path(folder), replicas) as servers:
@@ -82,6 +87,11 @@ def main() -> None:
         rows.setdefault((contender, size), []).append(f"{median:,.0f} ({spread:.0%})")
     heads = "Group", "Members", "Messages a second", "Wait, µs", "Lock hand-overs a second"
     print(tabulate([[*row, *values] for row, values in rows.items()], heads, "github"))
+    medians = {cell[:3]: statistics.median(values) for cell, values in cells.items()}
+    print("\nAs ratios to pysyncobj, with three members:")
+    for (contender, size, job), median in medians.items():
+        if contender != "pysyncobj" and (theirs := medians.get(("pysyncobj", size, job))):
+            print(f"  {contender}: {job} {median / theirs:.2f}")
     count = max(1, int(10_000_020 * options.scale) // 30) * 30
     peaks = [peaks for _, _, (_, peaks) in run("mesh", "rate", 3, count)]
     unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024

@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from time import monotonic
@@ -11,7 +12,7 @@ from .._backend import Stamp
 from .._clocks.accepted import Clock, clock_for
 from .._common import checks
 from ..errors import GroupError, LockLostError
-from ..protocols._batches import MESSAGE_OVERHEAD_BYTES
+from ..protocols._batches import MESSAGE_OVERHEAD_BYTES, BatchCosts
 from ._engine import AwaitingOrder, Engine
 from ._holders import GRACE_S, Holders
 from ._leading import lead
@@ -39,6 +40,13 @@ class Status:
     unconfirmed: int  # its own messages that have no place in the order yet
     unread: int  # messages that have reached this member, and that the program has not taken
     failure: str | None  # why the group has failed, if it has
+
+
+def as_bytes(data: object, name: str) -> bytes:
+    if not isinstance(data, Payload):
+        hint = " Encode it first, with str.encode or json for example."
+        raise checks.wrong_type(name, "bytes", data, hint)
+    return bytes(data)
 
 
 class Group(ABC):
@@ -103,14 +111,34 @@ class Group(ABC):
             or monotonic() > self._next_send_yield
         ):
             data = self._checked_payload(data)
-            if monotonic() > self._next_send_yield:
-                await asyncio.sleep(0)
-                self._next_send_yield = monotonic() + YIELD_EVERY_S
+            await self._yield_if_due()
             await engine.wait_for_space(len(data))
         self._transport.enqueue(data)
         engine.batch_space -= len(data) + MESSAGE_OVERHEAD_BYTES
         if not engine.flush_scheduled:
             engine.flush_soon()
+
+    async def broadcast_many(self, payloads: Iterable[Payload]) -> None:
+        """As `broadcast` on each payload, but faster. If any is refused, none is sent.
+
+        Other messages may come between them. If the call is cancelled, only the
+        first few may be sent.
+        """
+        engine, batch = self._engine, self._checked_payloads(payloads)
+        costs = BatchCosts(batch)
+        if costs.largest_payload > self._transport.max_payload:
+            raise self._too_large_error("a payload", costs.largest_payload)
+        start = 0
+        await self._yield_if_due()
+        while start < len(batch):
+            await engine.wait_for_space(len(batch[start]))
+            end, cost = costs.fit(start, engine.batch_space)
+            self._transport.enqueue_many(batch[start:end])
+            engine.batch_space -= cost
+            if not engine.flush_scheduled:
+                engine.flush_soon()
+            if (start := end) < len(batch):
+                await self._yield_if_due()
 
     async def broadcast_and_wait(self, data: Payload, *, fence: Stamp | None = None) -> Stamp:
         """Broadcast `data`, and return its stamp once it has its place in the order.
@@ -201,23 +229,59 @@ class Group(ABC):
             engine.report_reads_soon()
         return self._deliveries.popleft()
 
+    async def receive_many(self) -> list[tuple[Stamp, bytes]]:
+        """Wait for a delivery, and return all that are ready, as a list of (stamp, data).
+
+        Returns [] once this member has left.
+        """
+        engine = self._engine
+        if monotonic() > self._next_read_yield:
+            await asyncio.sleep(0)
+            self._next_read_yield = monotonic() + YIELD_EVERY_S
+        try:
+            await engine.wait_for_deliveries()
+        except StopAsyncIteration:
+            return []
+        if not engine.read_report_scheduled and engine.phase == "open":
+            engine.report_reads_soon()
+        messages = list(self._deliveries)
+        self._deliveries.clear()
+        return messages
+
     def __repr__(self) -> str:
         engine = self._engine
         phase = "failed" if engine.failure else engine.phase
         return f"<{type(self).__name__} node={engine.node if engine.has_node else None} {phase}>"
 
+    async def _yield_if_due(self) -> None:
+        if monotonic() > self._next_send_yield:
+            await asyncio.sleep(0)
+            self._next_send_yield = monotonic() + YIELD_EVERY_S
+
     def _checked_payload(self, data: object) -> bytes:
-        if not isinstance(data, Payload):
-            hint = " Encode it first, with str.encode or json for example."
-            raise checks.wrong_type("data", "bytes", data, hint)
+        data = as_bytes(data, "data")
         self._engine.check_open()
-        data = bytes(data)
-        if len(data) > (limit := self._transport.max_payload):
-            raise ValueError(
-                f"data has {len(data)} bytes, past this group's limit of {limit}. "
-                "Split it, or send a reference to it."
-            )
+        if len(data) > self._transport.max_payload:
+            raise self._too_large_error("data", len(data))
         return data
+
+    def _checked_payloads(self, payloads: Iterable[object]) -> list[bytes]:
+        expected = "an iterable of bytes"
+        if isinstance(payloads, str | Payload):
+            raise checks.wrong_type("payloads", expected, payloads, " Give one to broadcast.")
+        try:
+            items = iter(payloads)
+        except TypeError:
+            raise checks.wrong_type("payloads", expected, payloads) from None
+        self._engine.check_open()
+        # Each is copied as it comes, since a generator may fill one buffer again and again.
+        return [data if type(data) is bytes else as_bytes(data, "a payload") for data in items]
+
+    def _too_large_error(self, name: str, size: int) -> ValueError:
+        return ValueError(
+            f"{name} has {size} bytes, past this group's limit of {self._transport.max_payload}. "
+            "Split it, or send a reference to it."
+        )
 
 
 def _check_lock_arguments(name: object, wait_s: object) -> None:

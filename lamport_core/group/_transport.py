@@ -49,6 +49,9 @@ class Transport(Protocol):
     def enqueue_fenced(self, data: bytes, token: Stamp) -> Stamp:
         """Likewise, for a message that counts only if the token holds its lock."""
 
+    def enqueue_many(self, payloads: list[bytes]) -> None:
+        """The same for one or more payloads, which all fit in that batch."""
+
     def flush(self) -> None:
         """Send the batch being filled."""
 

@@ -3,10 +3,20 @@
 The loops over their messages are in the backend: pure/message_batch.py says what each does.
 """
 
+from bisect import bisect_right
+from itertools import accumulate
+
 from .._backend import Stamp, make_stamps, pack_batch, unpack_batch, unpack_messages
 from .._clocks.accepted import Clock
 
-__all__ = ["MESSAGE_OVERHEAD_BYTES", "pack_batch", "send_many", "unpack_batch", "unpack_messages"]
+__all__ = [
+    "MESSAGE_OVERHEAD_BYTES",
+    "BatchCosts",
+    "pack_batch",
+    "send_many",
+    "unpack_batch",
+    "unpack_messages",
+]
 
 MESSAGE_OVERHEAD_BYTES = 128  # the memory that a queued message takes beyond its payload
 
@@ -14,3 +24,25 @@ MESSAGE_OVERHEAD_BYTES = 128  # the memory that a queued message takes beyond it
 def send_many(clock: Clock, count: int) -> list[Stamp]:
     """As `clock.send()` for each of one or more messages, in one step of the clock."""
     return make_stamps(clock.tick_many(count).start, count, clock.node)
+
+
+class BatchCosts:
+    """Splits a list of payloads into batches. Each payload costs its size plus the overhead."""
+
+    def __init__(self, payloads: list[bytes]) -> None:
+        sizes = list(map(len, payloads))
+        self.largest_payload = max(sizes, default=0)
+        self._bytes_before = list(accumulate(sizes, initial=0))
+
+    def fit(self, start: int, space: int) -> tuple[int, int]:
+        """The end and the cost of the payloads from `start` on that fit in `space`.
+
+        As when they are sent singly, the first always fits, and the last one's overhead need not.
+        """
+        spent, ends = self._cost_before(start), range(len(self._bytes_before))
+        limit = spent + space + MESSAGE_OVERHEAD_BYTES
+        end = bisect_right(ends, limit, start + 2, key=self._cost_before) - 1
+        return end, self._cost_before(end) - spent
+
+    def _cost_before(self, index: int) -> int:
+        return self._bytes_before[index] + MESSAGE_OVERHEAD_BYTES * index

@@ -9,17 +9,16 @@
 5. A node's last packet says that it leaves, and nobody waits for it after that.
 """
 
-from collections import deque
 from collections.abc import Iterable, Sequence
-from operator import attrgetter, lt
 from threading import Lock
 from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar
 
-from .._backend import Stamp, TotalOrder
+from .._backend import Stamp, TotalOrder, batch_follows
 from .._clocks.accepted import Clock, clock_for
 from .._common import checks
 from .._common.checks import MAX_COUNT
 from ..errors import BacklogError, OrderError
+from ._batches import send_many
 from ._members import checked_peers
 
 _Data = TypeVar("_Data")
@@ -76,7 +75,7 @@ class Broadcast(Generic[_Data]):
             if data is None:
                 raise TypeError("data must not be None, which stands for a heartbeat")
             if self._leaving:
-                raise OrderError(f"node {self._node} has left, and cannot broadcast")
+                raise self._left_error()
             if len(self._queue) >= self._max_pending or len(self._data) >= self._max_pending:
                 raise self._backlog_error()
             stamp = self._clock.send()
@@ -98,7 +97,7 @@ class Broadcast(Generic[_Data]):
             highest = self._check_packet(packet)
             self._clock.merge(highest)
             if stamps:
-                deque(map(self._queue.on_message, stamps, data), 0)
+                self._queue._on_messages(stamps, data)
                 self._highest_received = max(self._highest_received, stamps[-1])
             if ack is not None:
                 self._queue.on_message(ack)
@@ -158,12 +157,9 @@ class Broadcast(Generic[_Data]):
             )
         if not stamps and ack is not None and ack > self._latest[node] and ack.node == node:
             return ack
-        in_order = [self._latest[node], *stamps, *([] if ack is None else [ack])]
-        if (
-            not all(map(lt, in_order, in_order[1:]))
-            or set(map(attrgetter("node"), in_order)) != {node}
-            or len(stamps) != len(data)
-            or type(None) in set(map(type, data))
+        last = stamps[-1] if stamps else self._latest[node]
+        if not batch_follows(self._latest[node], stamps, data) or not (
+            ack is None or (ack > last and ack.node == node)
         ):
             raise OrderError(
                 f"packet {sequence} of node {node} is not as a Broadcast made it: its stamps "
@@ -171,10 +167,33 @@ class Broadcast(Generic[_Data]):
             )
         if len(self._queue) + len(stamps) > self._max_pending:
             raise self._backlog_error()
-        return in_order[-1]
+        return last if ack is None else ack
+
+    def _left_error(self) -> OrderError:
+        return OrderError(f"node {self._node} has left, and cannot broadcast")
 
     def _backlog_error(self) -> BacklogError:
         return BacklogError(
             f"this would pass max_pending={self._max_pending} messages. Call deliverable() and "
             "outgoing(), or ask waiting_on() which peer is silent, and then try it again."
         )
+
+
+class BytesBroadcast(Broadcast[bytes]):
+    """The mesh's Broadcast, which also takes a whole batch. Its window limits the backlog."""
+
+    def __init__(self, node: int, peers: Iterable[int], clock: Clock) -> None:
+        super().__init__(node, peers, clock=clock, max_pending=MAX_COUNT)
+
+    def broadcast_many(self, payloads: Sequence[bytes]) -> None:
+        """As `broadcast` on each of one or more payloads."""
+        with self._lock:
+            if self._leaving:
+                raise self._left_error()
+            stamps = send_many(self._clock, len(payloads))
+            self._queue._on_messages(stamps, payloads)
+            self._stamps += stamps
+            self._data += payloads
+
+    def unsent_count(self) -> int:
+        return len(self._stamps)

@@ -286,6 +286,8 @@ def test_a_batched_ack_is_sent_with_data_or_after_a_tick():
         (Packet(9, 1), OrderError, "not a peer"),
         (Packet(1, 1, [Stamp(2, 1), Stamp(2, 1)], "xy"), OrderError, "rise"),
         (Packet(1, 1, [Stamp(2, 1), Stamp(3, 2)], "xy"), OrderError, "that node's"),
+        (Packet(1, 1, [Stamp(2, 1)], "x", Stamp(2, 1)), OrderError, "rise"),
+        (Packet(1, 1, [Stamp(2, 1)], "x", Stamp(3, 2)), OrderError, "that node's"),
         (Packet(1, 1, [Stamp(2, 1)], [None]), OrderError, "with data"),
         (Packet(1, 1, [Stamp(n, 1) for n in (1, 2, 3)], "xyz"), BacklogError, "max_pending=2"),
         (Packet(1, 1, [Stamp(2, 1), Stamp(2**47, 1)], "xy"), ClockJumpError, "max_jump"),

@@ -11,11 +11,11 @@ from collections import deque
 from collections.abc import Sequence
 
 from ..._backend import Stamp
-from ..._common import checks
 from ..._common.checks import DEFAULT_MAX_JUMP
 from ...errors import DecodeError, LockLostError
-from ...protocols import Broadcast, MutexMessage, Packet
+from ...protocols import MutexMessage, Packet
 from ...protocols._batches import MESSAGE_OVERHEAD_BYTES
+from ...protocols._broadcast import BytesBroadcast
 from .._engine import Engine
 from .._transport import LockRequest, TransportStatus
 from . import wire
@@ -41,9 +41,7 @@ class MeshTransport:
         self._engine, self._join_timeout_s = engine, join_timeout_s
         peers = members.keys() - {engine.node}
         self._peers = Peers(engine, self, members, mutex, tls)
-        self._broadcast: Broadcast[bytes] = Broadcast(
-            engine.node, peers, clock=engine.clock, max_pending=checks.MAX_COUNT
-        )
+        self._broadcast = BytesBroadcast(engine.node, peers, engine.clock)
         self._locks = Locks(MUTEXES[mutex], peers, engine.clock, self._send_lock)
         self._window = Window(members, window_bytes)
         self.max_payload = wire.MAX_PAYLOAD
@@ -108,6 +106,9 @@ class MeshTransport:
                 f"token {token}"
             )
         return self.enqueue(data)
+
+    def enqueue_many(self, payloads: list[bytes]) -> None:
+        self._broadcast.broadcast_many(payloads)
 
     def can_send(self) -> bool:
         return self._window.can_send()

@@ -18,6 +18,7 @@ from nats.aio.subscription import Subscription
 
 from ..._backend import Stamp
 from ...errors import GroupError
+from ...protocols._batches import send_many
 from ...protocols._stream import events, records, server
 from ...protocols._stream.member import Member, Settings
 from .._engine import Engine, log, wait_for_next
@@ -144,6 +145,10 @@ class NatsTransport:
         self._stamps.append(stamp)
         self._payloads.append(data)
         return stamp
+
+    def enqueue_many(self, payloads: list[bytes]) -> None:
+        self._stamps += send_many(self._engine.clock, len(payloads))
+        self._payloads += payloads
 
     def flush(self) -> None:
         if stamps := self._stamps:

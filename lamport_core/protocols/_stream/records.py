@@ -4,13 +4,13 @@ Streams are stored data: every later release must read these bytes.
 """
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 from ..._backend import Stamp
 from ...errors import DecodeError
-from .._batches import pack_batch, unpack_batch
+from .._batches import pack_batch, unpack_messages
 
 MAGIC = b"\x89LMP"
 MAX_OVERHEAD_BYTES = 64  # a record with one payload is at most this much larger than it
@@ -116,18 +116,14 @@ def is_checkpoint(data: bytes) -> bool:
     return data[5:6] == b"\x08" and data.startswith(MAGIC)
 
 
-def final_times(before: int, sent_times: Iterable[int]) -> list[int]:
-    """The rule for time: an event keeps its sender's time, unless that is not above the time of the
-    event before it in the stream. Then it gets that time + 1."""
-    return [before := sent if sent > before else before + 1 for sent in sent_times]
-
-
 def final_time(before: int, sent_time: int, index: int = 0) -> int:
     """The time of the event at this index in a record, without looking at the earlier ones.
 
-    A sender's times rise, so the earlier ones matter only by their number.
+    An event keeps its sender's time, unless that is not above the time of the event before it in
+    the stream. Then it gets that time + 1. A sender's times rise, so the earlier events in its
+    record matter only by their number.
     """
-    return final_times(before + index, [sent_time])[0]
+    return max(sent_time, before + index + 1)
 
 
 def data_fields(stamps: Sequence[Stamp], payloads: Sequence[bytes]) -> tuple[int, int, bytes]:
@@ -137,8 +133,7 @@ def data_fields(stamps: Sequence[Stamp], payloads: Sequence[bytes]) -> tuple[int
 def messages(record: Record, before: int, after: int) -> list[tuple[Stamp, bytes]]:
     """The messages of a record, with final stamps. It took the time from `before` to
     `after`."""
-    sent, payloads = unpack_batch(record.body, 0)
-    times = final_times(before, [stamp.time for stamp in sent])
-    if len(times) != record.message_count or (times[-1] if times else before) != after:
+    batch = unpack_messages(record.body, record.node, before)
+    if len(batch) != record.message_count or (batch[-1][0].time if batch else before) != after:
         raise DecodeError("its stamps do not match its header")
-    return list(zip(map(Stamp, times, [record.node] * len(times)), payloads, strict=True))
+    return batch
