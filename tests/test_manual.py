@@ -12,7 +12,11 @@ import lamport_core
 from lamport_core import group, protocols, services, trace
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-STORE = ["the replicas agree on every snapshot: True", "the stock in each:" + " 300" * 6]
+STORE = [
+    "reads after a put: 7 7 7 7",
+    "the replicas agree on every snapshot: True",
+    "the stock in each:" + " 300" * 6,
+]
 
 
 def test_atlasmart(python):

@@ -3,5 +3,6 @@
 from ._group import Group, Status
 from ._mesh.group import MeshGroup
 from ._nats.group import NatsGroup
+from ._replica import Replica
 
-__all__ = ["Group", "MeshGroup", "NatsGroup", "Status"]
+__all__ = ["Group", "MeshGroup", "NatsGroup", "Replica", "Status"]

@@ -1,0 +1,338 @@
+"""Replica: runs a machine on a group's messages, with tasks that send, apply and take snapshots."""
+
+import asyncio
+import os
+from collections.abc import Coroutine
+from contextlib import suppress
+from inspect import iscoroutinefunction
+from typing import Any, Literal, Self, SupportsIndex
+
+from .._backend import Stamp
+from .._common import checks
+from ..errors import BacklogError, GroupError, LamportError
+from ..protocols._batches import MESSAGE_OVERHEAD_BYTES
+from ..protocols._replica import Machine, ReplicaState
+from ..protocols._replica_formats import ENVELOPE_BYTES, SUBMIT, SYNC
+from ..protocols._snapshots import Snapshots
+from ._engine import log, wait_for_next
+from ._group import Group, Payload
+from ._nats.group import NatsGroup
+from ._transport import HURRIED_PATIENCE_S
+
+# A caller that waits holds back its own next submit. One that has cancelled does not.
+MAX_CANCELLED_BYTES = 2**26
+LOOK_AGAIN_S = 0.25
+_HURRIED = asyncio.CancelledError, KeyboardInterrupt, TimeoutError
+
+
+class Replica:
+    """One copy of a replicated state machine. Enter it with `async with`, which enters the group.
+
+    `machine` has `apply(stamp, data)`, `snapshot() -> bytes` and `restore(data)`.
+    Every replica must start with an equal machine, and `apply` must depend only
+    on the machine and its arguments.
+
+    On NATS, a snapshot is stored after every `snapshot_every` messages, and a
+    newcomer starts from the latest. `trim=True` drops the history that the
+    snapshots cover. A mesh has no history, so there neither has any effect.
+    """
+
+    def __init__(
+        self,
+        group: Group,
+        machine: Machine,
+        *,
+        snapshot_every: SupportsIndex = 100_000,
+        trim: bool = False,
+    ) -> None:
+        _check_group(group)
+        _check_machine(machine)
+        if not (every := checks.integer(snapshot_every, "snapshot_every", checks.MAX_COUNT)):
+            raise ValueError("snapshot_every must be at least 1, got 0")
+        self._group, self._engine, self._trim = group, group._engine, bool(trim)
+        self._state = ReplicaState(
+            machine,
+            int.from_bytes(os.urandom(8)),
+            every,
+            on_snapshot_due=self._on_snapshot_due,
+            on_first_stray=self._on_first_stray,
+        )
+        self._phase: Literal["new", "open", "leaving", "left"] = "new"
+        self._snapshots: Snapshots | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._saving: asyncio.Task[None] | None = None
+        self._is_snapshot_due, self._may_save = False, True
+        self._has_outgoing, self._all_sent = asyncio.Event(), asyncio.Event()
+        self._cancelled_bytes = 0  # among the state's outgoing messages
+        self._cause: BaseException | None = None  # of the failure, if it was this replica's own
+        self._has_raised_failure = False  # to the application, and not just in our own tasks
+
+    async def __aenter__(self) -> Self:
+        await self._group.__aenter__()
+        try:
+            self._tasks = [self._start(self._send()), self._start(self._apply())]
+            await self._sync()
+        except BaseException as error:
+            await self._close(type(error))
+            raise
+        self._phase = "open"
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._phase = "leaving"
+        try:
+            if kind and issubclass(kind, _HURRIED):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._all_sent.wait(), HURRIED_PATIENCE_S)
+            else:
+                await self._finish()
+        except BaseException as error:
+            kind = type(error)
+            raise
+        finally:
+            await self._close(kind)
+        if self._engine.failure and kind is None and not self._has_raised_failure:
+            raise self._error()
+
+    async def submit(self, data: Payload) -> Any:
+        """Have every replica apply `data`. Returns or raises what `machine.apply` did here.
+
+        Cancelling ends only the wait: `data` is still applied, once.
+        """
+        if type(data) is not bytes:
+            if not isinstance(data, Payload):
+                hint = " Encode it first, with str.encode or json for example."
+                raise checks.wrong_type("data", "bytes", data, hint)
+            data = bytes(data)
+        self._check_open()
+        if len(data) > (limit := self._group._transport.max_payload - ENVELOPE_BYTES):
+            raise ValueError(
+                f"data has {len(data)} bytes, past this replica's limit of {limit}. "
+                "Split it, or submit a reference to it."
+            )
+        return await self._call(SUBMIT, data)
+
+    async def sync(self) -> None:
+        """Wait until the machine has every submit that had returned, at any replica, by now."""
+        self._check_open()
+        await self._call(SYNC, b"")
+
+    def __repr__(self) -> str:
+        return f"<Replica at time {self._state.time} of {self._group!r}>"
+
+    # Sending
+
+    def _check_open(self) -> None:
+        if self._engine.failure:
+            self._has_raised_failure = True
+            raise self._error()
+        if self._phase == "new":
+            raise GroupError("this replica is not entered yet: use it inside `async with`")
+        if self._phase != "open":
+            raise GroupError("this replica has left its group")
+        if self._cancelled_bytes > MAX_CANCELLED_BYTES:
+            raise BacklogError(
+                f"{self._cancelled_bytes} bytes of cancelled calls still wait to be sent, past the "
+                f"limit of {MAX_CANCELLED_BYTES}. This call was not sent: try it again later."
+            )
+
+    async def _call(self, kind: int, data: bytes) -> Any:
+        queue = self._state.outgoing
+        try:
+            return await self._enqueue(kind, data)
+        except asyncio.CancelledError:
+            if queue is self._state.outgoing:
+                self._cancelled_bytes += len(data) + MESSAGE_OVERHEAD_BYTES
+            raise
+        except GroupError as error:
+            self._has_raised_failure |= str(error) == self._engine.failure
+            raise
+
+    async def _sync(self) -> None:
+        if self._engine.failure:
+            raise self._error()
+        await self._enqueue(SYNC, b"")
+
+    def _enqueue(self, kind: int, data: bytes) -> asyncio.Future[Any]:
+        answer = self._engine.loop.create_future()
+        self._state.send(kind, data, answer)
+        self._all_sent.clear()
+        self._has_outgoing.set()
+        return answer
+
+    async def _send(self) -> None:
+        state, group = self._state, self._group
+        while True:
+            while messages := state.outgoing:
+                state.outgoing, self._cancelled_bytes = [], 0
+                for message in messages:
+                    await group.broadcast(message)
+            self._all_sent.set()
+            await wait_for_next(self._has_outgoing)
+
+    # Applying
+
+    async def _apply(self) -> None:
+        group, on_message = self._group, self._state.on_message
+        if isinstance(group, NatsGroup):
+            self._snapshots = await self._open_snapshots(group)
+            if await self._snapshots.restore_latest():
+                await self._read_on(group)
+        while True:
+            try:
+                stamp, message = await anext(group)
+            except GroupError as error:
+                if self._engine.failure or not isinstance(group, NatsGroup):
+                    raise
+                await self._wait_for_later_snapshot(error)
+                await self._read_on(group)
+            else:
+                on_message(stamp, message)
+
+    async def _wait_for_later_snapshot(self, read_error: GroupError) -> None:
+        """The index that we read may be out of date, or a replica may be about to write one."""
+        assert self._snapshots
+        for _ in self._looks():
+            if await self._snapshots.restore_latest():
+                log.warning("node %d fell behind, and restored a snapshot", self._engine.node)
+                return
+            await asyncio.sleep(LOOK_AGAIN_S)
+        raise GroupError(
+            f"it cannot read on from time {self._state.time}, and no later snapshot came within "
+            f"timeout_s={self._engine.timeout_s}. The stream must keep all that follows the latest "
+            "snapshot: raise its limits, or lower snapshot_every. A replica that still runs will "
+            f"store a new one. ({read_error})"
+        )
+
+    async def _read_on(self, group: NatsGroup) -> None:
+        """From the snapshot that was just restored."""
+        time = self._state.time
+        self._has_outgoing.set()
+        for _ in self._looks():
+            if self._engine.clock.time >= time:  # the clock follows the stream
+                log.info("node %d starts from the snapshot at time %d", self._engine.node, time)
+                group._nats.read_from(time)
+                return
+            await asyncio.sleep(LOOK_AGAIN_S)
+            self._engine.check_open()
+        raise GroupError(
+            f"the latest snapshot is from time {time}, which the stream has not reached. Its "
+            "server lost writes, or it is from a backup. Restore the stream and its bucket from "
+            "one backup."
+        )
+
+    def _looks(self) -> range:
+        return range(1 + int(self._engine.timeout_s / LOOK_AGAIN_S))
+
+    def _on_first_stray(self, stamp: Stamp) -> None:
+        log.warning(
+            "node %d skips the message %s, and any others that no Replica submitted",
+            self._engine.node,
+            stamp,
+        )
+
+    # Snapshots
+
+    async def _open_snapshots(self, group: NatsGroup) -> Snapshots:
+        from ._nats.snapshots import SnapshotBucket
+
+        nats = group._nats
+        bucket = SnapshotBucket(self._engine, nats.client, nats.api.name, nats.api.domain)
+        nats.on_denied_elsewhere = bucket.on_denied
+        await bucket.open(nats.replicas)
+        trim = group.trim if self._trim else None
+        return Snapshots(self._state, bucket, group.stream_id, sync=self._sync, trim=trim)
+
+    def _on_snapshot_due(self) -> None:
+        if self._snapshots and self._may_save:
+            self._is_snapshot_due = True
+            if self._saving is None or self._saving.done():
+                self._saving = asyncio.create_task(self._save(self._snapshots))
+
+    async def _save(self, snapshots: Snapshots) -> None:
+        """A failure here loses nothing, so the replica goes on, and tries again at the next."""
+        while self._is_snapshot_due and not self._engine.failure:
+            self._is_snapshot_due = False
+            try:
+                await snapshots.save_and_trim()
+            except Exception as error:
+                if not self._engine.failure:
+                    log.error(
+                        "node %d could not store a snapshot or trim, so the history grows: %s",
+                        self._engine.node,
+                        error,
+                        exc_info=not isinstance(error, LamportError),
+                    )
+
+    # Failing and leaving
+
+    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._on_task_ended)
+        return task
+
+    def _on_task_ended(self, task: asyncio.Task[None]) -> None:
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        if self._phase == "left":
+            return
+        if not self._engine.failure:
+            self._cause = error
+            reason = str(error) if isinstance(error, LamportError) else repr(error)
+            self._engine.fail(f"the replica at node {self._engine.node} stopped: {reason}")
+        self._all_sent.set()
+        self._state.fail_pending(self._error)
+
+    def _error(self) -> GroupError:
+        error = GroupError(
+            self._engine.failure
+            or "this replica left before the call had its answer. A submit may still be applied."
+        )
+        error.__cause__ = self._cause
+        return error
+
+    async def _finish(self) -> None:
+        """Wait for the calls under way, and for a snapshot that has fallen to this replica."""
+        if self._state.has_pending:
+            with suppress(GroupError):
+                await self._sync()
+        self._may_save = False
+        if self._saving and not self._engine.failure:
+            await asyncio.wait([self._saving])
+
+    async def _close(self, kind: type[BaseException] | None) -> None:
+        self._phase, self._may_save = "left", False
+        tasks = [*self._tasks, self._saving] if self._saving else self._tasks
+        try:
+            # nats-py can swallow a cancellation.
+            while running := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(running, timeout=0.05)
+        except BaseException as error:
+            kind = type(error)
+            raise
+        finally:
+            self._state.fail_pending(self._error)
+            if self._engine.failure:  # we raise it ourselves, with its cause
+                self._engine.failure_raised = True
+            await self._group.__aexit__(kind)
+
+
+def _check_group(group: object) -> None:
+    if not isinstance(group, Group):
+        raise checks.wrong_type("group", "a MeshGroup or a NatsGroup", group)
+    if group._engine.phase != "new":
+        raise ValueError("a Replica enters its group itself: give it one that was never entered")
+    if group._engine.read_error:
+        raise ValueError("a Replica must read every message: make its group without deliver=False")
+    if isinstance(group, NatsGroup) and group._nats._settings.after != 0:
+        raise ValueError("a Replica starts from the latest snapshot: make its group without after=")
+
+
+def _check_machine(machine: object) -> None:
+    for name in "apply", "snapshot", "restore":
+        if not callable(method := getattr(machine, name, None)):
+            raise TypeError(
+                "machine must have the methods apply(stamp, data), snapshot() and restore(data), "
+                f"and {type(machine).__name__} has no {name}"
+            )
+        if iscoroutinefunction(method):
+            raise TypeError(f"machine.{name} must be a plain function, not `async def`")

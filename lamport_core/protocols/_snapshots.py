@@ -1,0 +1,115 @@
+"""The order in which replicas write, remove and trim, so that any of them may stop at any step.
+
+A snapshot counts only once the index names it. The index is replaced by compare-and-set, against
+the revision that its writer read before it began to upload. From that:
+
+- The latest snapshot only moves forward, however far behind a writer is.
+- An upload that was there before the index last changed, and is not in it, can never get in. So
+  whoever changes the index removes all else that it saw before, even if that takes it hours. This
+  also clears what a crashed writer left.
+- History is trimmed only up to the older of the two snapshots in the index. That leaves a replica
+  which is a little behind, or is downloading, one more interval.
+
+These are coroutines only so that the store can wait. They use no event loop.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Protocol
+
+from ..errors import GroupError
+from . import _replica_formats as formats
+from ._replica import ReplicaState
+from ._replica_formats import Entry, Index
+
+
+class StoreFullError(GroupError):
+    pass
+
+
+class Store(Protocol):
+    """A part is a piece of an upload, which can be removed by itself."""
+
+    async def read_index(self) -> tuple[Index | None, int]:
+        """With its revision. It may be out of date."""
+
+    async def write_index(self, index: Index, revision: int) -> bool:
+        """True if it replaced that revision. After False it may have, too."""
+
+    async def upload(self, time: int, data: bytes) -> Entry:
+        """Always to new parts."""
+
+    async def download(self, entry: Entry) -> bytes | None:
+        """None if any of it is gone."""
+
+    async def list_parts(self) -> set[str]: ...
+
+    def parts_of(self, entries: Iterable[Entry]) -> set[str]: ...
+
+    async def remove(self, part: str) -> None: ...
+
+
+class Snapshots:
+    def __init__(
+        self,
+        state: ReplicaState,
+        store: Store,
+        stream_id: str,
+        *,
+        sync: Callable[[], Awaitable[None]],
+        trim: Callable[[int], Awaitable[object]] | None,
+    ) -> None:
+        self._state, self._store, self._stream_id = state, store, stream_id
+        self._sync, self._trim = sync, trim
+        self._trimmed_time = 0
+
+    async def restore_latest(self) -> bool:
+        """Whether there was a whole snapshot that is ahead of this replica."""
+        index, _ = await self._store.read_index()
+        for entry in self._own_entries(index):
+            if entry.time > self._state.time and (data := await self._store.download(entry)):
+                snapshot = formats.unpack_snapshot(data)
+                if snapshot and snapshot.stream_id == self._stream_id:
+                    self._state.restore(snapshot)
+                    return True
+        return False
+
+    async def save_and_trim(self) -> None:
+        entries = await self._save(self._state.needed_time)
+        if self._trim and len(entries) > 1 and entries[1].time > self._trimmed_time:
+            await self._trim(entries[1].time)
+            self._trimmed_time = entries[1].time
+
+    async def _save(self, needed_time: int) -> tuple[Entry, ...]:
+        """Returns the index's entries, once one is from that time or later."""
+        store, has_made_room = self._store, False
+        while True:
+            index, revision = await store.read_index()
+            entries = self._own_entries(index)
+            if (entries[0].time if entries else 0) >= needed_time:
+                return entries
+            if index and index.stream_id != self._stream_id:
+                # One of the two streams was deleted. If ours still works, it was the other.
+                await self._sync()
+            snapshot = self._state.snapshot(self._stream_id)
+            try:
+                entry = await store.upload(snapshot.time, formats.pack_snapshot(snapshot))
+                await self._replace_index((entry, *entries[:1]), revision)
+            except StoreFullError:
+                if has_made_room:
+                    raise
+                has_made_room = True
+                await self._remove(store.parts_of(entries[1:]))  # even the index needs some room
+                await self._replace_index(entries[:1], revision)
+
+    async def _replace_index(self, entries: tuple[Entry, ...], revision: int) -> None:
+        store = self._store
+        unused = await store.list_parts() - store.parts_of(entries)
+        if await store.write_index(Index(self._stream_id, entries), revision):
+            await self._remove(unused)
+
+    async def _remove(self, parts: set[str]) -> None:
+        for part in sorted(parts):
+            await self._store.remove(part)
+
+    def _own_entries(self, index: Index | None) -> tuple[Entry, ...]:
+        return index.entries if index and index.stream_id == self._stream_id else ()
