@@ -15,6 +15,7 @@ from servers import NATS_SERVER, server_version
 from .checker import LOST_LOCK, check, copies_differed, members_make_progress
 from .cluster import Cluster
 from .faults import ask_to_keep_locks, inject_faults
+from .linearizability import LOST_RESULT, REPLICA_RULES, replicas_make_progress
 from .settings import CALL_LIMIT_S, FREE_LOCK_LIMIT_S, LOCKS, NODES, REPLAY_NODE
 
 
@@ -22,10 +23,11 @@ def run(cluster, seconds):
     """Returns the count of each fault."""
 
     def all_joined(history):
-        return all(process.succeeded("join") for process in history.processes.values())
+        processes = history.processes.values()
+        return all(p.succeeded("join") and p.succeeded("enter_replica") for p in processes)
 
     def all_progressed(history):
-        return not any(members_make_progress(history))
+        return not any(members_make_progress(history)) and not any(replicas_make_progress(history))
 
     for node in NODES:
         cluster.start(node)
@@ -70,7 +72,12 @@ def describe_work(history):
         f"{len({message for p in processes for _, message in p.deliveries})} messages, "
         f"{sum(call.stamp is not None for call in locks)} locks held, "
         f"{sum(LOST_LOCK in call.error for call in locks)} lost, "
-        f"{sum(call.outcome == 'timeout' for call in calls)} calls timed out"
+        f"{sum(call.outcome == 'timeout' for call in calls)} calls timed out\n"
+        f"Replicas: {len(history.final_list or ())} submits, "
+        f"{sum(len(p.succeeded('sync')) for p in processes)} reads, "
+        f"{sum(p.restores > 0 for p in processes)} processes restored a snapshot, "
+        f"{sum(p.restores > 1 for p in processes)} more than one, "
+        f"{sum(LOST_RESULT in call.error for call in calls)} results lost"
     )
 
 
@@ -95,7 +102,7 @@ def main():
     with Cluster(folder, options.seed) as cluster:
         counts = run(cluster, options.seconds)
     with cluster.history as history:
-        broken = check(history)
+        broken = check(history, REPLICA_RULES)
         print(describe_work(history))
         if differed := copies_differed(history):
             print("The servers' copies of the stream differed, and members failed with that error.")

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections import Counter
 from itertools import combinations, pairwise
 
+from .linearizability import LOST_RESULT
 from .settings import CALL_LIMIT_S, CANCEL_LIMIT_S, FREE_LOCK_LIMIT_S, LOCKS, NODES, REPLAY_NODE
 
 LOST_LOCK = "lost the lock"
@@ -15,9 +16,9 @@ COPIES_DIFFER = "copies of the stream differ"
 SENDS = "broadcast", "broadcast_and_wait"
 
 
-def check(history):
+def check(history, more_rules=()):
     """Returns {rule's name: [what breaks it]}, which is empty for a good history."""
-    rules = RULES_WHEN_COPIES_DIFFER if copies_differed(history) else RULES
+    rules = RULES_WHEN_COPIES_DIFFER if copies_differed(history) else (*RULES, *more_rules)
     return {rule.__name__: found for rule in rules if (found := list(rule(history)))}
 
 
@@ -171,7 +172,8 @@ def no_unexpected_error(history):
     for process in history.processes.values():
         errors = [process.error] if process.error else []
         for call in process.calls.values():
-            if call.outcome == "error" and not (call.stamp and LOST_LOCK in call.error):
+            is_lost = (call.stamp and LOST_LOCK in call.error) or LOST_RESULT in call.error
+            if call.outcome == "error" and not is_lost:
                 errors.append(call.error)
         for error in dict.fromkeys(errors):
             if not expected(error):

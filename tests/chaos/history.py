@@ -25,7 +25,7 @@ class Recorder:
 class Call:
     """A lock's call lasts to the end of its `async with`."""
 
-    method: str  # join, broadcast, broadcast_and_wait, lock or leave
+    method: str  # join, broadcast, broadcast_and_wait, lock or leave; or a call of the replica
     started: float
     argument: str = ""  # the message, or the lock's name
     timeout_s: float | None = None
@@ -36,6 +36,7 @@ class Call:
     entered: float = math.inf  # the lock's block
     exited: float = math.inf
     kept: bool = False  # whether the holder was told to stay inside
+    result: tuple | None = None  # the length and the checksum of the replica's list
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Process:
     calls: dict = field(default_factory=dict)
     deliveries: list = field(default_factory=list)  # (stamp, message)
     pauses: list = field(default_factory=list)  # [start, end]
+    restores: int = 0  # of its replica, from a snapshot
     killed: float = math.inf
     error: str = ""
 
@@ -66,6 +68,7 @@ class History:
     stream_id: str | None = None  # as the first member to join saw it
     faults_ended: float = math.inf
     stalls: list = field(default_factory=list)  # what the run waited for in vain
+    final_list: list | None = None  # as a replica had it after all the others had left
 
     def add(self, name, at, event, **fields):
         if event == "faults_ended":
@@ -92,6 +95,12 @@ class History:
                 call.exited = at
             case "stamp":
                 call.stamp = stamp
+            case "result":
+                call.result = tuple(fields["result"])
+            case "restore":
+                process.restores += 1
+            case "final_list":
+                self.final_list = fields["names"]
             case "return":
                 call.ended, call.outcome, call.error = at, fields["outcome"], fields["error"]
             case "deliver":

@@ -1,4 +1,4 @@
-"""One member, as a process: it sends, reads and takes locks, and records all of that.
+"""One member, as a process: it sends, reads, takes locks and runs a replica, and records it all.
 
 Its argument is a JSON object with the parameters of `Member`. It takes commands on stdin:
 
@@ -27,6 +27,7 @@ from lamport_core.group import NatsGroup
 
 from .checker import LOST_LOCK
 from .history import Recorder
+from .replica import ReplicaWork
 from .settings import GROUP, IMPATIENT_LOCK, LEASE_S, LOCKS, REPLAY_NODE, TIMEOUT_S
 
 
@@ -62,9 +63,15 @@ class Member:
         )
         self.call_numbers, self.message_numbers = count(), count()
         self.command = None
+        self.replica_work = ReplicaWork(self, urls)
 
     async def run(self):
         threading.Thread(target=self.read_commands, daemon=True).start()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.use_group())
+            tasks.create_task(self.replica_work.run())
+
+    async def use_group(self):
         async with AsyncExitStack() as stack:
             with self.call("join"):
                 await stack.enter_async_context(self.group)

@@ -1,6 +1,7 @@
 """What the members, the faults and the checker must agree on."""
 
-GROUP = "chaos"
+GROUP, REPLICA_GROUP = "chaos", "replicas"
+SNAPSHOT_EVERY = 100
 NODES = (0, 1, 2)
 SERVERS = (0, 1, 2)
 REPLAY_NODE = 9
