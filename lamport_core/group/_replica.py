@@ -70,6 +70,8 @@ class Replica:
     async def __aenter__(self) -> Self:
         await self._group.__aenter__()
         try:
+            if isinstance(self._group, NatsGroup):
+                await self._start_from_snapshot(self._group)
             self._tasks = [self._start(self._send()), self._start(self._apply())]
             await self._sync()
         except BaseException as error:
@@ -174,10 +176,6 @@ class Replica:
 
     async def _apply(self) -> None:
         group, on_message = self._group, self._state.on_message
-        if isinstance(group, NatsGroup):
-            self._snapshots = await self._open_snapshots(group)
-            if await self._snapshots.restore_latest():
-                await self._read_on(group)
         while True:
             try:
                 stamp, message = await anext(group)
@@ -233,15 +231,23 @@ class Replica:
 
     # Snapshots
 
-    async def _open_snapshots(self, group: NatsGroup) -> Snapshots:
+    async def _start_from_snapshot(self, group: NatsGroup) -> None:
         from ._nats.snapshots import SnapshotBucket
 
         nats = group._nats
         bucket = SnapshotBucket(self._engine, nats.client, nats.api.name, nats.api.domain)
         nats.on_denied_elsewhere = bucket.on_denied
-        await bucket.open(nats.replicas)
         trim = group.trim if self._trim else None
-        return Snapshots(self._state, bucket, group.stream_id, sync=self._sync, trim=trim)
+        self._snapshots = Snapshots(
+            self._state, bucket, group.stream_id, sync=self._sync, trim=trim
+        )
+        try:
+            await bucket.open(nats.replicas)
+            if await self._snapshots.restore_latest():
+                await self._read_on(group)
+        except Exception as error:
+            self._fail(error)
+            raise self._error() from error
 
     def _on_snapshot_due(self) -> None:
         if self._snapshots and self._may_save:
@@ -273,8 +279,10 @@ class Replica:
 
     def _on_task_ended(self, task: asyncio.Task[None]) -> None:
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
-        if self._phase == "left":
-            return
+        if self._phase != "left":
+            self._fail(error)
+
+    def _fail(self, error: BaseException | None) -> None:
         if not self._engine.failure:
             self._cause = error
             reason = str(error) if isinstance(error, LamportError) else repr(error)

@@ -90,7 +90,8 @@ async def test_cancelled_submits_cannot_pile_up(make, monkeypatch):
         with pytest.raises(BacklogError, match="was not sent"):
             await replica.submit(b"refused")
         may_send.set()
-        await asyncio.sleep(0)
+        while "b" not in machine.words:
+            await asyncio.sleep(0.01)
         await replica.submit(b"c")
     assert machine.words == ["a", "b", "c"]
 
