@@ -1,5 +1,6 @@
 """Both backends are imported by name, so a missing extension fails the suite."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -10,10 +11,11 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 from hypothesis import HealthCheck, settings
-from servers import NATS_SERVER, NatsServers
+from servers import NATS_SERVER, NatsServers, addresses
 
 import lamport_core._native
 import lamport_core.pure
+from lamport_core.group import MeshGroup, NatsGroup
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -123,3 +125,19 @@ def frequent_switches():
     yield
     threading.settrace(None)
     sys.setswitchinterval(before)
+
+
+@pytest.fixture(params=["mesh", "mesh-lamport", "nats"])
+def maker(request, name):
+    """Call it with a group's size, to get a function that makes the member for a node."""
+    if request.param == "nats":
+        url = request.getfixturevalue("nats_url")
+        return lambda _: functools.partial(NatsGroup, servers=url, name=name)
+    mutex = "lamport" if "lamport" in request.param else "ricart-agrawala"
+    return lambda size: functools.partial(MeshGroup, members=addresses(size), mutex=mutex)
+
+
+@pytest.fixture
+def make(maker):
+    """Call it with a size, to get the members of a group."""
+    return lambda size: list(map(maker(size), range(size)))

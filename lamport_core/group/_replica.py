@@ -15,7 +15,7 @@ from ..protocols._replica import Machine, ReplicaState
 from ..protocols._replica_formats import ENVELOPE_BYTES, SUBMIT, SYNC
 from ..protocols._snapshots import Snapshots
 from ._engine import log, wait_for_next
-from ._group import Group, Payload
+from ._group import Group, Payload, as_bytes
 from ._nats.group import NatsGroup
 from ._transport import HURRIED_PATIENCE_S
 
@@ -102,10 +102,7 @@ class Replica:
         Cancelling ends only the wait: `data` is still applied, once.
         """
         if type(data) is not bytes:
-            if not isinstance(data, Payload):
-                hint = " Encode it first, with str.encode or json for example."
-                raise checks.wrong_type("data", "bytes", data, hint)
-            data = bytes(data)
+            data = as_bytes(data, "data")
         self._check_open()
         if len(data) > (limit := self._group._transport.max_payload - ENVELOPE_BYTES):
             raise ValueError(
@@ -167,8 +164,7 @@ class Replica:
         while True:
             while messages := state.outgoing:
                 state.outgoing, self._cancelled_bytes = [], 0
-                for message in messages:
-                    await group.broadcast(message)
+                await group.broadcast_many(messages)
             self._all_sent.set()
             await wait_for_next(self._has_outgoing)
 

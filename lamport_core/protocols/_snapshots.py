@@ -20,6 +20,7 @@ from ..errors import GroupError
 from . import _replica_formats as formats
 from ._replica import ReplicaState
 from ._replica_formats import Entry, Index
+from ._stream import stream_ids
 
 
 class StoreFullError(GroupError):
@@ -68,7 +69,7 @@ class Snapshots:
         for entry in self._own_entries(index):
             if entry.time > self._state.time and (data := await self._store.download(entry)):
                 snapshot = formats.unpack_snapshot(data)
-                if snapshot and snapshot.stream_id == self._stream_id:
+                if snapshot and self._is_ours(snapshot.stream_id):
                     self._state.restore(snapshot)
                     return True
         return False
@@ -87,7 +88,7 @@ class Snapshots:
             entries = self._own_entries(index)
             if (entries[0].time if entries else 0) >= needed_time:
                 return entries
-            if index and index.stream_id != self._stream_id:
+            if index and not self._is_ours(index.stream_id):
                 # One of the two streams was deleted. If ours still works, it was the other.
                 await self._sync()
             snapshot = self._state.snapshot(self._stream_id)
@@ -112,4 +113,7 @@ class Snapshots:
             await self._store.remove(part)
 
     def _own_entries(self, index: Index | None) -> tuple[Entry, ...]:
-        return index.entries if index and index.stream_id == self._stream_id else ()
+        return index.entries if index and self._is_ours(index.stream_id) else ()
+
+    def _is_ours(self, stream_id: str) -> bool:
+        return stream_ids.match(stream_id, self._stream_id)

@@ -1,6 +1,6 @@
 """A NATS member that obeys commands on its standard input, one JSON list on each line.
 
-It also runs on the released library, so it uses only the API of that release.
+It also runs on the released library, so it keeps to the API of that release unless it says so.
 """
 
 import asyncio
@@ -40,6 +40,11 @@ class Member:
     async def acquire(self):
         self.lock = self.group.lock("stock")
         return [*await self.lock.__aenter__()]
+
+    async def send_fenced(self, text):
+        """Not on the release."""
+        async with self.group.lock("fence") as token:
+            await self.group.broadcast_and_wait(text.encode(), fence=token)
 
     async def release(self):
         await self.lock.__aexit__(None, None, None)

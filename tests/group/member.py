@@ -26,6 +26,14 @@ async def hold(group, node):
         await asyncio.to_thread(sys.stdin.readline)
 
 
+async def lead(group, node):
+    async with group.lead("stock") as token:
+        print(token, flush=True)
+        while True:
+            await group.broadcast_and_wait(b"", fence=token)
+            await asyncio.sleep(0.01)
+
+
 async def main(job, options):
     if "members" in options:
         options["members"] = {int(node): address for node, address in options["members"].items()}

@@ -1,31 +1,14 @@
 """What both groups promise."""
 
 import asyncio
-import functools
 from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
 
 import pytest
 from groups import asynchronous, joined, still_waiting, take
-from servers import addresses
 
 from lamport_core import FileClock, GroupError, LamportClock
-from lamport_core.group import MeshGroup, NatsGroup, _group, _holders
-
-
-@pytest.fixture(params=["mesh", "mesh-lamport", "nats"])
-def maker(request, name):
-    """Call it with a group's size, to get a function that makes the member for a node."""
-    if request.param == "nats":
-        url = request.getfixturevalue("nats_url")
-        return lambda _: functools.partial(NatsGroup, servers=url, name=name)
-    mutex = "lamport" if "lamport" in request.param else "ricart-agrawala"
-    return lambda size: functools.partial(MeshGroup, members=addresses(size), mutex=mutex)
-
-
-@pytest.fixture
-def make(maker):
-    return lambda size: list(map(maker(size), range(size)))
+from lamport_core.group import _group, _holders
 
 
 @pytest.mark.parametrize("size", [1, 3])

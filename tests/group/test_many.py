@@ -1,7 +1,6 @@
 """broadcast_many and receive_many, in both groups."""
 
 import asyncio
-import functools
 import random
 from itertools import pairwise
 
@@ -10,17 +9,8 @@ from groups import asynchronous, joined, still_waiting, take
 from servers import addresses
 
 from lamport_core import MAX_TIME, ClockOverflowError, FileClock, GroupError, LamportClock
-from lamport_core.group import MeshGroup, NatsGroup, _group
+from lamport_core.group import MeshGroup, _group
 from lamport_core.protocols._batches import MESSAGE_OVERHEAD_BYTES, BatchCosts
-
-
-@pytest.fixture(params=["mesh", "nats"])
-def maker(request, name):
-    """Call it with a group's size, to get a function that makes the member for a node."""
-    if request.param == "nats":
-        url = request.getfixturevalue("nats_url")
-        return lambda _: functools.partial(NatsGroup, servers=url, name=name)
-    return lambda size: functools.partial(MeshGroup, members=addresses(size))
 
 
 async def receive(group, count):
@@ -61,9 +51,10 @@ async def test_payloads_of_every_kind_and_size(maker):
 
     async with joined(*map(maker(2), range(2))) as (a, b):
         largest = bytes(a._transport.max_payload)
+        reading = asyncio.gather(receive(a, 8), receive(b, 8))
         await a.broadcast_many((b"", memoryview(b"view"), largest, b"", largest, b"after"))
         await a.broadcast_many(refill())
-        received = [data for _, data in await receive(b, 8)]
+        received = [data for _, data in (await reading)[1]]
     assert received == [b"", b"view", largest, b"", largest, b"after", b"one", b"two"]
 
 
@@ -93,6 +84,7 @@ async def test_a_refused_batch_sends_nothing(maker):
         assert [data for _, data in await group.receive_many()] == [b"good"]
 
 
+@pytest.mark.filterwarnings("ignore:the clock of node 0 is at")
 @asynchronous
 async def test_a_batch_that_would_overflow_the_clock_is_not_queued():
     clock = LamportClock(0, initial=MAX_TIME - 2)

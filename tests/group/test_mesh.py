@@ -541,5 +541,5 @@ async def test_the_log_has_what_an_operator_needs_and_nothing_for_each_message(c
     assert "INFO node 0 sees that node 2 at 127.0.0.1" in logged()
     b._transport._peers._links[0].drop("cut")
     await asyncio.gather(*(take(group, 2) for group in (a, b)), return_exceptions=True)
-    assert "ERROR the group has failed at node 0: node 1 at" in logged()
+    assert "ERROR the group has ended for node 0: node 1 at" in logged()
     await asyncio.gather(a.__aexit__(None), b.__aexit__(None))

@@ -220,7 +220,7 @@ async def test_both_skip_a_message_from_another_program(members, nats_url, name)
 async def test_a_later_version_stops_both(members, nats_url, name, kind):
     checkpoint, records = await records_from_another_stream(nats_url, name)
     later = bytearray(records[1] if kind == "record" else checkpoint)
-    later[VERSION_OFFSET] = 2
+    later[VERSION_OFFSET] = 3
     log_subject, checkpoint_subject = subjects(name)
     async with members() as pair, jetstream(nats_url) as js:
         for node, member in enumerate(pair):
@@ -238,3 +238,22 @@ async def test_a_later_version_stops_both(members, nats_url, name, kind):
                     await member.do(*command)
             with pytest.raises(GroupError, match="upgrade"):
                 await member.join(9, after="now")
+
+
+@pytest.mark.parametrize("feature", ["free node", "fence"])
+@asynchronous
+async def test_a_new_feature_stops_only_the_released_member(members, nats_url, name, feature):
+    async with members() as (released, new):
+        await released.join(0)
+        history = await released.do("send_each", ["before"])
+        assert await released.do("take", 1) == history
+        await new.join(None if feature == "free node" else 1)
+        if feature == "fence":
+            await new.do("send_fenced", "fenced")
+        await new.do("send_each", texts("after", 300))
+        with pytest.raises(GroupError, match="upgrade"):
+            await released.do("take", 1)
+        await trim_to_the_last_checkpoint(nats_url, name)
+        with pytest.raises(GroupError, match="upgrade"):
+            await released.join(2, after="now")
+        await new.do("send_each", ["still running"])

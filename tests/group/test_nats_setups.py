@@ -124,13 +124,11 @@ async def test_without_a_domain_the_second_side_is_refused(hub_and_leaf, name, o
     ],
 )
 @asynchronous
-async def test_two_streams_of_one_name_give_nobody_a_lock(hub_and_leaf, name, domains, lead):
+async def test_members_of_two_streams_of_one_name_fail(hub_and_leaf, name, domains, lead):
     async def lock(node, url):
-        async with NatsGroup(node, url, name) as group, group.lock("stock"):
-            granted.append(node)
+        async with NatsGroup(node, url, name) as group, group.lead("stock"):
             await asyncio.Event().wait()
 
-    granted = []
     async with hub_and_leaf(domains) as urls:
         for url, length in zip(urls, (lead, 0), strict=True):
             async with jetstream(url) as js:
@@ -141,7 +139,6 @@ async def test_two_streams_of_one_name_give_nobody_a_lock(hub_and_leaf, name, do
         for node, url in enumerate(urls):
             with pytest.raises(GroupError, match="domain="):
                 await soon(lock(node, url))
-    assert granted == []
 
 
 # Servers that are late, or that refuse
@@ -276,6 +273,21 @@ def config_for(rights_by_user):
     return f"authorization {{ users: [{', '.join(users)}] }}"
 
 
+def is_needed(subject):
+    return not any(part in subject for part in ("_INBOX", "CONSUMER.DELETE", "STREAM.PURGE"))
+
+
+@asynchronous
+async def test_a_member_without_the_optional_rights_can_do_all_but_trim(nats_servers):
+    rights = {action: list(filter(is_needed, it)) for action, it in documented_rights().items()}
+    with nats_servers(1, config_for({"alice": rights})) as servers:
+        async with member_as("alice", servers.urls, "orders") as group:
+            history = await write(group, 20, size=2**19)
+            with pytest.raises(GroupError, match=r"STREAM\.PURGE\.lamport_orders"):
+                await soon(group.trim(history[-1][0]))
+            assert await take(group, 20) == history
+
+
 def without(rights, action, subject):
     assert subject in rights[action]
     return {**rights, action: [each for each in rights[action] if each != subject]}
@@ -306,7 +318,7 @@ async def test_the_documented_rights_suffice(nats_servers):
 async def test_each_documented_right_is_needed_and_is_named_when_it_is_missing(nats_servers):
     rights = documented_rights()
     entries = [(action, subject) for action in rights for subject in rights[action]]
-    entries = [(action, subject) for action, subject in entries if not subject.startswith("_INBOX")]
+    entries = [(action, subject) for action, subject in entries if is_needed(subject)]
     assert {action for action, _ in entries} == {"publish", "subscribe"}
     # This one first, while there is no stream.
     entries.sort(key=lambda entry: ".STREAM.CREATE." not in entry[1])

@@ -6,13 +6,12 @@ import json
 import logging
 import re
 import signal
-from contextlib import asynccontextmanager
 
-import nats
 import pytest
 from groups import asynchronous, joined
 from helpers import ROOT, needs_unix
 from replicas import PADDING, Journal
+from streams import jetstream
 
 from lamport_core import GroupError
 from lamport_core.group import NatsGroup, Replica
@@ -21,12 +20,6 @@ from lamport_core.protocols import _replica_formats as formats
 from lamport_core.protocols._stream import deliveries
 
 STORED = ROOT / "tests" / "stored" / "version-1.replica.json"
-
-
-@asynccontextmanager
-async def jetstream(url):
-    async with await nats.connect(url) as client:
-        yield client.jetstream()
 
 
 async def stored_snapshots(js, name):

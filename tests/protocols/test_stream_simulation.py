@@ -171,7 +171,7 @@ BUGS = {
         "self.session_of(record.node) == record.session",
     ),
     "an expiry beats a renewal": (
-        "storm",
+        "late_expiry",
         state.StreamState.apply,
         "expired.last_position == record.last_position",
         "True",

@@ -6,7 +6,7 @@ OVERHEAD_BYTES = 60
 class Direction:
     def __init__(self, connection):
         self._connection, self._world = connection, connection.world
-        self.bytes_per_s = 1e9
+        self.bytes_per_s, self.extra_delay_s = 1e9, 0
         self.reset()
 
     def reset(self):
@@ -21,7 +21,8 @@ class Direction:
         self.free_at = start + (size + OVERHEAD_BYTES) / self.bytes_per_s
         if self.free_at - start > 0.1:
             self.transfers.append((start, self.free_at))
-        self._last_arrival = max(self._last_arrival, self.free_at + connection.delay_s)
+        arrival = self.free_at + connection.delay_s + self.extra_delay_s
+        self._last_arrival = max(self._last_arrival, arrival)
         world.at(self._last_arrival, connection.arrive, connection.number, arrive, arguments)
 
     def is_transferring(self):

@@ -250,6 +250,23 @@ def frozen_or_cut_off(run):
     run.expect_failures_only()
 
 
+def late_expiry(run):
+    """A renewal that is stored just before the record that would end its lease keeps the lock."""
+    world = run.world
+    holder, waiter = run.join(0, 1)
+    run.hold(holder)
+    waiter.lock("a")
+    world.run_for(run.rng.random())
+    holder.connection.go_dark(run.lease_s + 0.4)
+    world.run_for(run.lease_s - 0.4)
+    waiter.connection.up.extra_delay_s = 1.2
+    world.run_for(2)
+    waiter.connection.up.extra_delay_s = 0
+    world.check(holder.holding and not waiter.grants, "an expiry beat a renewal")
+    run.settle(5)
+    run.expect_failures_only()
+
+
 def leaving_in_an_outage(run):
     """A member that is in no hurry waits until its messages are stored."""
     (process,) = run.join(0)
@@ -465,7 +482,7 @@ def trimming(run):
 OTHERS = [
     *(dead_holder, live_holder, large_message, slow_holder, lasting_outage),
     *(final_refusal, second_stream, copies_differ, new_stream, short_lives, trying, trimming),
-    *(frozen_or_cut_off, leaving_in_an_outage, flapping_link, lost_writes),
+    *(frozen_or_cut_off, late_expiry, leaving_in_an_outage, flapping_link, lost_writes),
 ]
 
 
