@@ -10,7 +10,7 @@ C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 C_SEEDS := $(sort $(wildcard tests/c/seeds/*))
 
-.PHONY: run test test-slow bench bench-logs bench-groups bench-replicas contention contention-figures bench-check lint test-c fuzz simulate chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
+.PHONY: run test test-slow bench bench-logs bench-groups bench-locks bench-replicas contention contention-figures bench-check lint test-c fuzz simulate chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
@@ -47,6 +47,9 @@ bench-logs: $(VENV)/.built $(VENV)/.extra-bench
 bench-groups: $(VENV)/.built $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/groups.py $(ARGS)
 
+bench-locks: $(VENV)/.built $(VENV)/.extra-bench
+	$(BIN)/python benchmarks/locks.py $(ARGS)
+
 bench-replicas: $(VENV)/.built $(VENV)/.extra-nats
 	$(BIN)/python benchmarks/replicas.py $(ARGS)
 
@@ -56,6 +59,7 @@ bench-check: $(VENV)/.built $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/c_api.py --events 10000 --turns 1
 	$(BIN)/python benchmarks/commands.py --events 10000 --turns 1
 	$(BIN)/python benchmarks/groups.py --repeats 1 --scale 0.01
+	$(BIN)/python benchmarks/locks.py --repeats 1 --seconds 0.1
 	$(BIN)/python benchmarks/replicas.py --submits 10000
 
 lint: $(VENV)/.built $(VENV)/.group-lint
