@@ -5,7 +5,7 @@ import re
 import tomllib
 
 import pytest
-from helpers import ROOT, needs_unix
+from helpers import ROOT, import_or_skip, needs_unix
 from servers import free_port
 
 import lamport_core
@@ -34,6 +34,15 @@ def test_the_store_on_a_mesh(python):
 def test_the_store_on_nats(python, nats_url):
     resumed = "a newcomer resumes from a snapshot and agrees: True"
     assert python(ROOT / "examples" / "store.py", nats_url).splitlines() == [*STORE, resumed]
+
+
+@needs_unix
+def test_gunicorn_workers_share_a_lock(python, nats_url):
+    import_or_skip("flask")
+    assert python(ROOT / "examples" / "shop.py", nats_url).splitlines() == [
+        "3 workers sold 100 of 100, and 0 are left",
+        "each sale has a higher token than the one before: True",
+    ]
 
 
 @needs_unix
@@ -90,17 +99,17 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    ("module", "page"),
+    ("module", "pages"),
     [
         (lamport_core, "api.md"),
-        (group, "groups.md"),
+        (group, "groups.md locks.md blocking.md replicas.md"),
         (protocols, "groups.md"),
         (services, "services.md"),
         (trace, "traces.md"),
     ],
 )
-def test_the_reference_names_everything_public(module, page):
-    reference = (ROOT / "docs" / page).read_text("utf-8")
+def test_the_reference_names_everything_public(module, pages):
+    reference = "".join((ROOT / "docs" / page).read_text("utf-8") for page in pages.split())
     names = list(module.__all__)
     for name in module.__all__:
         if isinstance(cls := getattr(module, name), type) and not issubclass(cls, tuple):

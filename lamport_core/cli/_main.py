@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .. import BACKEND, __version__
 from ..errors import LamportError
-from . import _check, _contention, _draw, _merge, _order, _relate
+from . import _check, _contention, _draw, _lock, _merge, _order, _relate
 from ._output import describe
 from ._terminal import Progress, say
 
@@ -15,6 +15,7 @@ _COMMANDS = {
     "check": _check,
     "relate": _relate,
     "draw": _draw,
+    "lock": _lock,
     "contention": _contention,
 }
 
@@ -23,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the `lamport` command and return its exit status."""
     parser = argparse.ArgumentParser(
         prog="lamport",
-        description="Work with the event logs of distributed programs, and measure clocks.",
+        description="Work with the logs of distributed programs, take locks, and measure clocks.",
     )
     version = f"lamport-core {__version__} ({BACKEND} backend)"
     parser.add_argument("--version", action="version", version=version)

@@ -1,8 +1,9 @@
-"""Total-order broadcast and distributed locks for asyncio, over sockets or NATS JetStream."""
+"""Total-order broadcast and distributed locks, over sockets or NATS JetStream."""
 
+from ._blocking.group import BlockingGroup
 from ._group import Group, Status
 from ._mesh.group import MeshGroup
 from ._nats.group import NatsGroup
 from ._replica import Replica
 
-__all__ = ["Group", "MeshGroup", "NatsGroup", "Replica", "Status"]
+__all__ = ["BlockingGroup", "Group", "MeshGroup", "NatsGroup", "Replica", "Status"]

@@ -72,6 +72,7 @@ class Holders:
                 holder = self._enter(task, name)
                 try:
                     yield token
+                    was_sure_to_the_end = self.sure_for_s(token) > 0
                 except asyncio.CancelledError:
                     if self._was_only_cancelled_by_us(holder) and holder.names == {name}:
                         raise GroupError(
@@ -93,7 +94,8 @@ class Holders:
             engine.lock_requests.discard(request)
         if request.lost:
             raise LockLostError(request.lost)
-        if engine.failure or not request.released:
+        # A member can leave before it has seen its release take effect.
+        if engine.failure or not (request.released or was_sure_to_the_end):
             raise engine.not_open_error()
 
     async def _wait_for_grant(

@@ -50,13 +50,7 @@ class Replica:
         if not (every := checks.integer(snapshot_every, "snapshot_every", checks.MAX_COUNT)):
             raise ValueError("snapshot_every must be at least 1, got 0")
         self._group, self._engine, self._trim = group, group._engine, bool(trim)
-        self._state = ReplicaState(
-            machine,
-            int.from_bytes(os.urandom(8)),
-            every,
-            on_snapshot_due=self._on_snapshot_due,
-            on_first_stray=self._on_first_stray,
-        )
+        self._machine, self._snapshot_every = machine, every
         self._phase: Literal["new", "open", "leaving", "left"] = "new"
         self._snapshots: Snapshots | None = None
         self._tasks: list[asyncio.Task[None]] = []
@@ -69,6 +63,14 @@ class Replica:
 
     async def __aenter__(self) -> Self:
         await self._group.__aenter__()
+        # Not before now, since forks of a replica that is not yet entered must not share a session.
+        self._state = ReplicaState(
+            self._machine,
+            int.from_bytes(os.urandom(8)),
+            self._snapshot_every,
+            on_snapshot_due=self._on_snapshot_due,
+            on_first_stray=self._on_first_stray,
+        )
         try:
             if isinstance(self._group, NatsGroup):
                 await self._start_from_snapshot(self._group)
@@ -117,7 +119,8 @@ class Replica:
         await self._call(SYNC, b"")
 
     def __repr__(self) -> str:
-        return f"<Replica at time {self._state.time} of {self._group!r}>"
+        time = 0 if self._phase == "new" else self._state.time
+        return f"<Replica at time {time} of {self._group!r}>"
 
     # Sending
 

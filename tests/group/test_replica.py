@@ -78,13 +78,13 @@ async def test_cancelled_submits_cannot_pile_up(make, monkeypatch):
     monkeypatch.setattr(_replica, "MAX_CANCELLED_BYTES", 1000)
     (group,), machine, may_send = make(1), Journal(), asyncio.Event()
     async with Replica(group, machine) as replica:
-        send = group.broadcast
+        send = group.broadcast_many
 
         async def held_back(data):
             await may_send.wait()
             await send(data)
 
-        group.broadcast = held_back
+        group.broadcast_many = held_back
         await cancel_submits(replica, [b"a"])
         await cancel_submits(replica, [b"b " + bytes(1000)])
         with pytest.raises(BacklogError, match="was not sent"):

@@ -50,8 +50,8 @@ class Machine:
 class Stream:
     """A message's time is its position. `values` has the right state at each time."""
 
-    def __init__(self, stream_id):
-        self.id, self.messages, self.values, self.trimmed = stream_id, [], [0], 0
+    def __init__(self, made_at):
+        self.id, self.messages, self.values, self.trimmed = f"{made_at + 1:x}-0", [], [0], 0
         self.times = {}  # of each submit, by its data
 
     def append(self, message):
@@ -202,7 +202,7 @@ class Process:
 class World:
     def __init__(self, seed, seen, bucket_class=Bucket, snapshots_class=Snapshots):
         self.chance, self.seen, self.snapshots_class = random.Random(seed), seen, snapshots_class
-        self.stream, self.bucket = Stream("0"), bucket_class(self.chance, seen)
+        self.stream, self.bucket = Stream(0), bucket_class(self.chance, seen)
         self.now = self.latest_time = 0
         self.processes = [Process(self) for _ in range(3)]
 
@@ -261,7 +261,7 @@ class World:
             self.processes[self.processes.index(process)] = Process(self)
         else:  # the processes of the old stream go on for as long as they can
             self.seen["new stream"] += 1
-            self.stream, self.latest_time = Stream(str(self.now)), 0
+            self.stream, self.latest_time = Stream(self.now), 0
             self.processes = [*self.processes[-2:], Process(self), Process(self)]
 
     def check(self, process):

@@ -51,14 +51,6 @@ class NatsTransport:
     ) -> None:
         self._engine, self._settings, self.api = engine, settings, api
         self._servers, self._options = servers, options
-        self._session = int.from_bytes(os.urandom(8)) >> 11 or 1  # 53 bits: exact as a JSON number
-        self._connection = Connection(
-            lambda: engine.who,
-            on_reconnected=lambda: self._input(self._member.on_reconnected),
-            on_denied=self._on_denied,
-            on_closed=engine.fail,
-        )
-        self.client = self._connection.client
         self.stream_id: str | None = None
         self._inbox = self._node_inbox = ""
         self._node_subscription: Subscription | None = None
@@ -77,7 +69,16 @@ class NatsTransport:
     # Joining and leaving
 
     async def join(self) -> None:
-        engine, client = self._engine, self.client
+        engine = self._engine
+        # Not before now, since forks of a group that was not yet entered must not share these.
+        self._session = int.from_bytes(os.urandom(8)) >> 11 or 1  # 53 bits: exact as a JSON number
+        self._connection = Connection(
+            lambda: engine.who,
+            on_reconnected=lambda: self._input(self._member.on_reconnected),
+            on_denied=self._on_denied,
+            on_closed=engine.fail,
+        )
+        self.client = client = self._connection.client
         await self._connection.open(self._servers, self._options, engine.timeout_s)
         self._inbox = client.new_inbox()
         self._node_inbox = f"{self.api.answers}{self._session:x}"

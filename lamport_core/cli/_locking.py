@@ -1,0 +1,162 @@
+"""`lamport lock`: takes the lock, and tells the guard process for as long as it is sure of it."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+from typing import Any
+
+from .. import Stamp
+from ..errors import GroupError, LockTimeoutError
+from ..group import NatsGroup
+from . import _guard
+from ._guard import NOT_KEPT, PASSED_ON
+from ._terminal import say
+
+OUTAGE_S = 60  # how long the servers may be away, unless --wait is shorter
+LEAVE_S = 2  # if the release is not confirmed by then, the lock passes on when its lease ends
+SENT_BY_KERNEL = 0x80  # a signal's si_code
+
+
+def run_locked(
+    command: list[str],
+    *,
+    name: str,
+    servers: str,
+    group_name: str,
+    max_bytes: int | None,
+    wait_s: float | None,
+    lease_s: float,
+) -> int:
+    try:
+        group = NatsGroup(
+            None,
+            servers,
+            group_name,
+            deliver=False,
+            label=f"lamport lock, process {os.getpid()} on {socket.gethostname()}",
+            max_bytes=max_bytes,
+            lease_s=lease_s,
+            timeout_s=max(lease_s, OUTAGE_S if wait_s is None else min(wait_s, OUTAGE_S)),
+            connect_options=_credentials(),
+        )
+        lock = group.lock(name, wait_s=wait_s)
+    except ValueError as error:
+        say(str(error))
+        return 2
+    # Some versions of asyncio log a harmless warning at the end of TLS, which cron would mail.
+    logging.getLogger("asyncio").setLevel(logging.ERROR)
+    # We ask for these signals, as a handler would not learn who sent them.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
+    try:
+        return asyncio.run(_hold_and_run(group, lock, command, wait_s, lease_s))
+    finally:
+        _take_signals()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _credentials() -> dict[str, Any]:
+    """From the variables that NATS's own command reads."""
+    paths = {it: os.environ.get(f"NATS_{it}") or None for it in ("CREDS", "CA", "CERT", "KEY")}
+    for kind, path in paths.items():
+        if path and not os.access(path, os.R_OK):
+            raise ValueError(f"NATS_{kind} is {path}, which cannot be read")
+    options: dict[str, Any] = {"user_credentials": paths["CREDS"]}
+    if paths["CA"] or paths["CERT"]:
+        try:
+            options["tls"] = context = ssl.create_default_context(cafile=paths["CA"])
+            if paths["CERT"]:
+                context.load_cert_chain(paths["CERT"], paths["KEY"])
+        except ssl.SSLError as error:
+            raise ValueError(f"NATS_CA, NATS_CERT or NATS_KEY cannot be used: {error}") from None
+    return options
+
+
+async def _hold_and_run(
+    group: NatsGroup,
+    lock: AbstractAsyncContextManager[Stamp],
+    command: list[str],
+    wait_s: float | None,
+    lease_s: float,
+) -> int:
+    status = None
+    giving_up = asyncio.create_task(_cancel_on_a_signal(asyncio.current_task()))
+    try:
+        async with asyncio.timeout(None) as limit, group, lock as token:
+            giving_up.cancel()
+            status = await _run_guarded(command, token, partial(group.holds, token), lease_s)
+            limit.reschedule(asyncio.get_running_loop().time() + LEAVE_S)
+    except asyncio.CancelledError:
+        return 128 + giving_up.result()
+    except (GroupError, LockTimeoutError) as error:
+        say(str(error).replace(f"wait_s={wait_s}", f"--wait {wait_s or 0:g}"))
+    except TimeoutError:
+        say(f"the release was not confirmed, so the lock may stay taken for {lease_s:g} s")
+    return NOT_KEPT if status is None else status
+
+
+async def _cancel_on_a_signal(task: asyncio.Task[Any] | None) -> int:
+    assert task is not None
+    while True:
+        await asyncio.sleep(_guard.LONGEST_LOOK_S)
+        for info in _take_signals():
+            if signal.getsignal(info.si_signo) != signal.SIG_IGN:  # as under nohup
+                task.cancel()
+                return info.si_signo
+
+
+def _take_signals() -> list[signal.struct_siginfo]:
+    return list(iter(partial(signal.sigtimedwait, PASSED_ON, 0), None))
+
+
+async def _run_guarded(
+    command: list[str], token: Stamp, holds: Callable[[], bool], lease_s: float
+) -> int:
+    look_s = _guard.look_every_s(lease_s)
+    others = frozenset(_guard.descendants())  # a shell may have left us children of its own
+    _guard.adopt_orphans()
+    guard_end, our_end = os.pipe()
+    os.set_inheritable(guard_end, True)
+    os.set_blocking(our_end, False)
+    guard = subprocess.Popen(
+        [sys.executable, "-IS", _guard.__file__, *map(str, [guard_end, lease_s]), *command],
+        env={**os.environ, "LAMPORT_TOKEN": str(token)},
+        close_fds=False,  # the command gets the files that we were given
+    )
+    os.close(guard_end)
+    sure_at = _guard.now()
+    while guard.poll() is None:
+        asked_at = _guard.now()
+        if not holds():
+            break
+        sure_at = asked_at
+        with suppress(BlockingIOError, BrokenPipeError):
+            for number in 0, *_signals_to_pass_on():
+                os.write(our_end, _guard.MESSAGE.pack(sure_at, number))
+        await asyncio.sleep(look_s)
+    os.close(our_end)
+    if is_lost := guard.poll() is None:
+        with suppress(subprocess.TimeoutExpired):
+            guard.wait(sure_at + _guard.RUN_ON_PART * lease_s - _guard.now())
+    # The guard leaves nothing behind, unless it was itself killed or frozen.
+    while _guard.signal_descendants(signal.SIGKILL, others):
+        await asyncio.sleep(look_s)
+    if is_lost:
+        say("the lease could not be renewed in time, so the command was ended")
+        guard.wait()
+        return NOT_KEPT
+    return _guard.shell_status(guard.wait())
+
+
+def _signals_to_pass_on() -> list[int]:
+    """The terminal sends Ctrl-C to the command too, which must not get it twice."""
+    keys = signal.SIGINT, signal.SIGQUIT
+    infos = _take_signals()
+    return [it.si_signo for it in infos if it.si_signo not in keys or it.si_code != SENT_BY_KERNEL]

@@ -1,0 +1,1 @@
+"""The front end for code without asyncio."""
