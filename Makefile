@@ -19,8 +19,8 @@ test: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-test-optional
 	LAMPORT_NEEDS_OPTIONAL=1 $(BIN)/pytest -n 2 --dist worksteal -p no:benchmark $(ARGS)
 
 # These mostly wait, so more of them run at once than there are cores.
-test-slow: $(VENV)/.built $(VENV)/.extra-test
-	$(BIN)/pytest -n 3 --dist worksteal -p no:benchmark -m slow tests/group $(ARGS)
+test-slow: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-test-optional
+	LAMPORT_NEEDS_OPTIONAL=1 $(BIN)/pytest -n 4 --dist worksteal -p no:benchmark -m slow $(ARGS)
 
 # SAVE=name keeps the run, and COMPARE=name sets it against one that was kept.
 SAVE ?= latest

@@ -15,7 +15,8 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v7
-        with: { persist-credentials: false }
+        # With the history, since some tests run members of an earlier release.
+        with: { persist-credentials: false, fetch-depth: 0 }
       - uses: actions/setup-python@v7
         with: { python-version: "${{ matrix.python }}" }
       - uses: ./.github/actions/nats-server

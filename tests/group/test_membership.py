@@ -75,6 +75,7 @@ async def test_a_node_that_is_given_back_is_used_again_with_later_stamps(nats_ur
     assert stamps == sorted(set(stamps))
 
 
+@pytest.mark.slow
 @needs_unix
 @pytest.mark.parametrize("backend", ["native"], indirect=True)
 @asynchronous

@@ -291,7 +291,7 @@ async def test_a_dead_holders_lease_ends(spawn, nats_url, name, ending):
 
 
 @pytest.mark.filterwarnings("ignore:.*Use nats-server 2.10")
-@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("count", [1, pytest.param(3, marks=pytest.mark.slow)])
 @asynchronous
 async def test_the_streams_leader_is_killed_under_load(nats_servers, name, count):
     async def send(group, node):

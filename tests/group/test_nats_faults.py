@@ -55,6 +55,7 @@ async def try_lock(group, wait_s):
 # Leases
 
 
+@pytest.mark.slow
 @one_backend
 @pytest.mark.parametrize("waiter", ["one member", "a new member for each try"])
 @asynchronous
@@ -82,6 +83,7 @@ async def test_a_waiter_whose_tries_are_shorter_than_the_lease_gets_a_dead_holde
         assert await soon(keep_trying()) > old
 
 
+@pytest.mark.slow
 @dead_or_frozen_server
 @pytest.mark.parametrize("asks", ["before the outage", "after it"])
 @asynchronous
@@ -233,6 +235,7 @@ async def test_a_message_that_takes_longer_than_the_timeout_to_read_is_no_bar_to
         assert await soon(join_and_read()) == history
 
 
+@pytest.mark.slow
 @asynchronous
 async def test_a_holder_on_a_link_slower_than_the_traffic_keeps_its_lock(nats_url, name):
     async def send_2_mb_each_second():

@@ -122,6 +122,7 @@ async def test_both_see_one_sequence(members, order):
         await second.do("leave")
 
 
+@pytest.mark.slow
 @each_way
 @asynchronous
 async def test_one_waits_for_the_others_lock_until_it_is_released_or_its_holder_dies(
