@@ -1,40 +1,65 @@
 """A Flask shop whose gunicorn workers share a lock. Needs `pip install flask gunicorn`.
 
-Start `nats-server -js`, and run this file with its URL. In your own service you need only what
-`create_app` has.
+Start `nats-server -js`, and run this file with its URL. In your own service you need only
+`LazyGroup` and what `create_app` has.
 """
 
 import atexit
 import os
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.request import urlopen
 
 from flask import Flask
 
-from lamport_core import GroupError, LockTimeoutError, Stamp
+from lamport_core import GroupError, LockLostError, LockTimeoutError, Stamp
 from lamport_core.group import BlockingGroup, NatsGroup
 
 WORKERS, SALES = 3, 100
 
 
+class LazyGroup:
+    """Joins on first use, and so after the fork, and again once the group has failed."""
+
+    def __init__(self, make_member: Callable[[], NatsGroup]) -> None:
+        self._make_member = make_member
+        self._group: BlockingGroup | None = None
+        self._stack, self._joining = ExitStack(), threading.Lock()
+        atexit.register(self.leave)
+
+    def __call__(self) -> BlockingGroup:
+        if not self._joining.acquire(timeout=5):
+            raise GroupError("another thread is still joining")
+        try:
+            if self._group is None or self._group.status().failure:
+                self.leave()
+                self._group = self._stack.enter_context(BlockingGroup(self._make_member()))
+            return self._group
+        finally:
+            self._joining.release()
+
+    def leave(self) -> None:
+        with suppress(GroupError):
+            self._stack.close()
+
+
 def create_app(url: str, stock_path: str) -> Flask:
-    # Each worker runs this, and takes a free node.
-    stack, member = ExitStack(), NatsGroup(None, url, "shop", deliver=False, max_bytes=2**26)
-    group = stack.enter_context(BlockingGroup(member))
-    atexit.register(stack.close)
+    # Each worker takes a free node. timeout_s is below the 30 s that gunicorn allows a request.
+    options = {"deliver": False, "max_bytes": 2**26, "timeout_s": 20}
+    group = LazyGroup(lambda: NatsGroup(None, url, "shop", **options))
     app, stock = Flask(__name__), Path(stock_path)
 
     @app.post("/sell")
     def sell() -> str:
-        with group.lock("stock", wait_s=20) as token:
+        with group().lock("stock", wait_s=5) as token:
             left = int(stock.read_text()) - 1
             time.sleep(0.002)  # without the lock, another worker would now sell the same item
             stock.write_text(str(left))
@@ -42,14 +67,16 @@ def create_app(url: str, stock_path: str) -> Flask:
 
     @app.get("/health")
     def health() -> tuple[str, int]:
-        return str(os.getpid()), 200 if group.status().connected else 503
+        return str(os.getpid()), 200 if group().status().connected else 503
 
     @app.errorhandler(LockTimeoutError)
     @app.errorhandler(GroupError)
-    def unavailable(error: Exception) -> tuple[str, int]:
-        if group.status().failure:  # a failed group stays so: let gunicorn start another worker
-            signal.raise_signal(signal.SIGTERM)
-        return "try again", 503
+    def not_started(error: Exception) -> tuple[str, int]:
+        return "nothing was sold: try again", 503
+
+    @app.errorhandler(LockLostError)
+    def not_alone(error: Exception) -> tuple[str, int]:
+        return "sold, but perhaps not alone: check the stock", 500
 
     return app
 
@@ -67,7 +94,7 @@ def main(url: str) -> None:
         site = f"http://127.0.0.1:{listener.getsockname()[1]}"
         command = [sys.executable, "-m", "gunicorn", f"--workers={WORKERS}", "--threads=2"]
         command += [f"--bind=fd://{listener.fileno()}", f"--pythonpath={Path(__file__).parent}"]
-        command += ["--no-control-socket", "--log-level=error"]
+        command += ["--preload", "--no-control-socket", "--log-level=error"]
         command += [f"shop:create_app({url!r}, {str(stock)!r})"]
         server = stack.enter_context(subprocess.Popen(command, pass_fds=[listener.fileno()]))
         stack.callback(server.terminate)

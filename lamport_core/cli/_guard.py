@@ -9,6 +9,7 @@ This file runs as a script that imports only the standard library, so that it st
 """
 
 import ctypes
+import errno
 import math
 import os
 import select
@@ -21,7 +22,9 @@ from typing import NoReturn
 
 NOT_KEPT = 75  # EX_TEMPFAIL
 PASSED_ON = {getattr(signal, f"SIG{it}") for it in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")}
-MESSAGE = struct.Struct("dq")  # a time at which the lock was sure, and a signal to pass on or 0
+# A time at which the lock was sure, a signal to pass on or 0, and whether the terminal sent that.
+MESSAGE = struct.Struct("di?")
+STARTING_S = 0.25  # a key that was pressed may be reported to us this much later
 
 # Parts of a lease, from that time. If `lamport lock` is only silent, the command is first paused,
 # so that a short stall does not cost the job.
@@ -89,14 +92,31 @@ def _send(number: int, process: int) -> None:
     except PermissionError:
         if process not in _refused:
             _refused.add(process)
-            _say(f"cannot stop process {process}, which runs as another user")
+            say(f"cannot stop process {process}, which runs as another user")
 
 
-def _say(message: str) -> None:
-    # Only if that cannot block, since this process must never stall.
+def say(message: str) -> None:
+    """It neither blocks nor raises, whatever has become of standard error."""
     with suppress(OSError):
         if select.select([], [2], [], 0)[1]:
             os.write(2, f"lamport: {message}\n".encode(errors="replace"))
+
+
+def given_environment() -> dict[bytes, bytes]:
+    """Not `os.environ`, to which Python adds LC_CTYPE where no locale is set, as under cron."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+    return {name: value for name, _, value in entries if name}
+
+
+def _execute(command: list[str]) -> None:
+    try:
+        os.execvpe(command[0], command, given_environment())
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    # It is a script with no `#!` line.
+    os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], given_environment())
 
 
 def _become(command: list[str], group: int, guard: int) -> NoReturn:
@@ -110,9 +130,9 @@ def _become(command: list[str], group: int, guard: int) -> NoReturn:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         if os.getppid() == guard:
-            os.execvp(command[0], command)
+            _execute(command)
     except (OSError, ValueError) as error:
-        _say(f"cannot run {command[0]!r}: {getattr(error, 'strerror', error)}")
+        say(f"cannot run {command[0]!r}: {getattr(error, 'strerror', error)}")
         status = 127 if isinstance(error, FileNotFoundError) else 126
     finally:
         os._exit(status)
@@ -123,7 +143,7 @@ class _Guard:
         self._pipe, self._lease_s = pipe, lease_s
         self._is_pipe_open = True
         self._sure_at = -math.inf
-        self._signals: list[int] = []
+        self._signals: list[tuple[int, bool]] = []
         self._term_at = self._kill_at = math.inf
         self._is_paused = self._is_cut_short = False
         self._status: int | None = None
@@ -140,9 +160,13 @@ class _Guard:
             return NOT_KEPT
         if not (child := os.fork()):
             _become(command, group, guard)
+        started_at = now()
         while self._has_children(child):
             while self._signals and self._status is None:
-                _send(self._signals.pop(0), child)
+                number, is_key = self._signals.pop(0)
+                # The terminal sends Ctrl-C to the whole job, and the command must not get it twice.
+                if not is_key or os.getpgid(child) != group or now() < started_at + STARTING_S:
+                    _send(number, child)
             self._enforce()
             self._listen()
         assert self._status is not None
@@ -155,10 +179,11 @@ class _Guard:
         pipes = [self._pipe] if self._is_pipe_open else []
         if select.select(pipes, [], [], look_every_s(self._lease_s))[0]:
             data = os.read(self._pipe, MESSAGE.size * 2**16)
-            for self._sure_at, number in MESSAGE.iter_unpack(data):
-                self._signals += [number] if number else []
+            for self._sure_at, number, is_key in MESSAGE.iter_unpack(data):
+                self._signals += [(number, is_key)] if number else []
             if not data:
                 self._is_pipe_open = False
+                say("ending the command, since its lease is no longer being renewed")
                 self._cut_short(self._sure_at + RUN_ON_PART * self._lease_s)
 
     def _cut_short(self, kill_at: float) -> None:
@@ -179,7 +204,7 @@ class _Guard:
     def _enforce(self) -> None:
         if self._is_past(PAUSED_PART) and not self._is_cut_short:
             self._cut_short(now())
-            _say("this process was frozen for half a lease, so the command was ended")
+            say("this process was frozen for half a lease, so the command was ended")
         if now() >= self._kill_at:
             signal_descendants(signal.SIGKILL)
         elif self._is_past(RUN_ON_PART):
@@ -192,7 +217,7 @@ class _Guard:
             self._term_at = math.inf
             signal_descendants(signal.SIGTERM)
             if not self._is_cut_short:
-                _say("ending the processes that the command left running")
+                say("ending the processes that the command left running")
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ The command gets its fencing token in LAMPORT_TOKEN, and this process's signals.
 It and its children are ended before the lock can pass on. The exit status is the
 command's, or 75 if the lock was not got or not kept.
 
-Credentials are read from the files that NATS_CREDS, NATS_CA, NATS_CERT and
-NATS_KEY name.
+Credentials come from NATS_USER and NATS_PASSWORD, or from the files that
+NATS_CREDS, NATS_CA, NATS_CERT and NATS_KEY name.
 """
 DEFAULT_GROUP = "lamport"
 
@@ -26,7 +26,7 @@ DEFAULT_GROUP = "lamport"
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s NAME --nats URL [options] -- COMMAND..."
     add, url = parser.add_argument, os.environ.get("NATS_URL")
-    add("name", metavar="NAME", help="of the lock")
+    add("name", type=_name, metavar="NAME", help="of the lock")
     about = "one server, or several with commas (default: NATS_URL)"
     add("--nats", metavar="URL", default=url, required=not url, help=about)
     add("--group", default=DEFAULT_GROUP, help="the group that has the lock (default: %(default)s)")
@@ -34,8 +34,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--wait", type=_seconds, metavar="SECONDS", help=about)
     about = "how long the lock outlasts a holder that dies (default: %(default)s)"
     add("--lease", type=_lease_seconds, default=10, metavar="SECONDS", help=about)
+    about = "exit with this, and say nothing, if another holds the lock after --wait"
+    add("--busy-status", type=int, choices=range(256), metavar="N", help=about)
     # With nargs="+", some versions of argparse drop a `--` that is the command's own.
     add("command", nargs=argparse.PARSER, metavar="COMMAND", help="and its arguments")
+
+
+def _name(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("it is empty. Is a variable not set?")
+    return text
 
 
 def _seconds(text: str, least: int = 0) -> float:
@@ -68,4 +76,5 @@ def run(arguments: argparse.Namespace, progress: Progress) -> int:
         max_bytes=2**26 if arguments.group == DEFAULT_GROUP else None,
         wait_s=arguments.wait,
         lease_s=arguments.lease,
+        busy_status=arguments.busy_status,
     )

@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import socket
-import ssl
 import subprocess
 import sys
 from collections.abc import Callable
@@ -17,12 +16,14 @@ from .. import Stamp
 from ..errors import GroupError, LockTimeoutError
 from ..group import NatsGroup
 from . import _guard
-from ._guard import NOT_KEPT, PASSED_ON
-from ._terminal import say
+from ._credentials import connect_options
+from ._guard import NOT_KEPT, PASSED_ON, say
 
 OUTAGE_S = 60  # how long the servers may be away, unless --wait is shorter
 LEAVE_S = 2  # if the release is not confirmed by then, the lock passes on when its lease ends
 SENT_BY_KERNEL = 0x80  # a signal's si_code
+
+_received: set[int] = set()  # the signals that this process has had
 
 
 def run_locked(
@@ -34,6 +35,7 @@ def run_locked(
     max_bytes: int | None,
     wait_s: float | None,
     lease_s: float,
+    busy_status: int | None,
 ) -> int:
     try:
         group = NatsGroup(
@@ -45,7 +47,7 @@ def run_locked(
             max_bytes=max_bytes,
             lease_s=lease_s,
             timeout_s=max(lease_s, OUTAGE_S if wait_s is None else min(wait_s, OUTAGE_S)),
-            connect_options=_credentials(),
+            connect_options=connect_options(),
         )
         lock = group.lock(name, wait_s=wait_s)
     except ValueError as error:
@@ -56,34 +58,26 @@ def run_locked(
     # We ask for these signals, as a handler would not learn who sent them.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
     try:
-        return asyncio.run(_hold_and_run(group, lock, command, wait_s, lease_s))
+        status = asyncio.run(_hold_and_run(group, lock, command, lease_s))
+    except LockTimeoutError as error:
+        if busy_status is not None and "another holds it" in str(error):
+            return busy_status
+        say(str(error).replace(f"wait_s={wait_s}", f"--wait {wait_s or 0:g}"))
+        return NOT_KEPT
     finally:
         _take_signals()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def _credentials() -> dict[str, Any]:
-    """From the variables that NATS's own command reads."""
-    paths = {it: os.environ.get(f"NATS_{it}") or None for it in ("CREDS", "CA", "CERT", "KEY")}
-    for kind, path in paths.items():
-        if path and not os.access(path, os.R_OK):
-            raise ValueError(f"NATS_{kind} is {path}, which cannot be read")
-    options: dict[str, Any] = {"user_credentials": paths["CREDS"]}
-    if paths["CA"] or paths["CERT"]:
-        try:
-            options["tls"] = context = ssl.create_default_context(cafile=paths["CA"])
-            if paths["CERT"]:
-                context.load_cert_chain(paths["CERT"], paths["KEY"])
-        except ssl.SSLError as error:
-            raise ValueError(f"NATS_CA, NATS_CERT or NATS_KEY cannot be used: {error}") from None
-    return options
+    if status == 128 + signal.SIGINT and signal.SIGINT in _received:
+        # A shell goes on with its script unless Ctrl-C has ended us too.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return status
 
 
 async def _hold_and_run(
     group: NatsGroup,
     lock: AbstractAsyncContextManager[Stamp],
     command: list[str],
-    wait_s: float | None,
     lease_s: float,
 ) -> int:
     status = None
@@ -95,9 +89,11 @@ async def _hold_and_run(
             limit.reschedule(asyncio.get_running_loop().time() + LEAVE_S)
     except asyncio.CancelledError:
         return 128 + giving_up.result()
-    except (GroupError, LockTimeoutError) as error:
-        say(str(error).replace(f"wait_s={wait_s}", f"--wait {wait_s or 0:g}"))
+    except GroupError as error:
+        say(str(error))
     except TimeoutError:
+        if status is None:
+            raise
         say(f"the release was not confirmed, so the lock may stay taken for {lease_s:g} s")
     return NOT_KEPT if status is None else status
 
@@ -113,7 +109,9 @@ async def _cancel_on_a_signal(task: asyncio.Task[Any] | None) -> int:
 
 
 def _take_signals() -> list[signal.struct_siginfo]:
-    return list(iter(partial(signal.sigtimedwait, PASSED_ON, 0), None))
+    infos = list(iter(partial(signal.sigtimedwait, PASSED_ON, 0), None))
+    _received.update(info.si_signo for info in infos)
+    return infos
 
 
 async def _run_guarded(
@@ -127,7 +125,7 @@ async def _run_guarded(
     os.set_blocking(our_end, False)
     guard = subprocess.Popen(
         [sys.executable, "-IS", _guard.__file__, *map(str, [guard_end, lease_s]), *command],
-        env={**os.environ, "LAMPORT_TOKEN": str(token)},
+        env={**_guard.given_environment(), b"LAMPORT_TOKEN": str(token).encode()},
         close_fds=False,  # the command gets the files that we were given
     )
     os.close(guard_end)
@@ -138,8 +136,8 @@ async def _run_guarded(
             break
         sure_at = asked_at
         with suppress(BlockingIOError, BrokenPipeError):
-            for number in 0, *_signals_to_pass_on():
-                os.write(our_end, _guard.MESSAGE.pack(sure_at, number))
+            for number, is_key in (0, False), *_signals_to_pass_on():
+                os.write(our_end, _guard.MESSAGE.pack(sure_at, number, is_key))
         await asyncio.sleep(look_s)
     os.close(our_end)
     if is_lost := guard.poll() is None:
@@ -149,14 +147,12 @@ async def _run_guarded(
     while _guard.signal_descendants(signal.SIGKILL, others):
         await asyncio.sleep(look_s)
     if is_lost:
-        say("the lease could not be renewed in time, so the command was ended")
         guard.wait()
         return NOT_KEPT
     return _guard.shell_status(guard.wait())
 
 
-def _signals_to_pass_on() -> list[int]:
-    """The terminal sends Ctrl-C to the command too, which must not get it twice."""
-    keys = signal.SIGINT, signal.SIGQUIT
-    infos = _take_signals()
-    return [it.si_signo for it in infos if it.si_signo not in keys or it.si_code != SENT_BY_KERNEL]
+def _signals_to_pass_on() -> list[tuple[int, bool]]:
+    """Each with whether it is from a key on the terminal."""
+    keys, infos = (signal.SIGINT, signal.SIGQUIT), _take_signals()
+    return [(it.si_signo, it.si_signo in keys and it.si_code == SENT_BY_KERNEL) for it in infos]

@@ -35,6 +35,7 @@ class Engine:
         self.failure: str | None = None
         self.failure_raised = False
         self.read_error = None if deliver else "this group was made with deliver=False"
+        self.has_snapshots = False  # a Replica's, which make up for lost history
         self.deliveries: deque[tuple[Stamp, bytes]] = deque()
         self.awaiting_order: deque[AwaitingOrder] = deque()
         self.lock_requests: set[LockRequest] = set()
@@ -157,7 +158,8 @@ class Engine:
 
     def fail_reading(self, reason: str) -> None:
         """Iterating raises once the deliveries that are here are taken. All else goes on."""
-        log.error("node %d can deliver no more: %s", self.node, reason)
+        if not self.has_snapshots:
+            log.error("node %d can deliver no more: %s", self.node, reason)
         self.read_error = reason
         self.readable.set()
 

@@ -176,7 +176,7 @@ class Group(ABC):
         Gives a fencing token: a Stamp that is higher for each later holder. Raises
         LockTimeoutError after waiting for `wait_s`. With 0 it takes only a free lock.
         """
-        _check_lock_arguments(name, wait_s)
+        check_lock_arguments(name, wait_s)
         return self._holders.hold(name, wait_s)
 
     def lead(self, name: str, *, wait_s: float | None = None) -> AbstractAsyncContextManager[Stamp]:
@@ -184,7 +184,7 @@ class Group(ABC):
 
         It then raises LockLostError.
         """
-        _check_lock_arguments(name, wait_s)
+        check_lock_arguments(name, wait_s)
         return lead(self._engine, self._holders, name, wait_s)
 
     def holds(self, token: Stamp) -> bool:
@@ -284,7 +284,7 @@ class Group(ABC):
         )
 
 
-def _check_lock_arguments(name: object, wait_s: object) -> None:
+def check_lock_arguments(name: object, wait_s: object) -> None:
     if not isinstance(name, str):
         raise checks.wrong_type("name", "str", name)
     if (size := len(name.encode())) > MAX_NAME_BYTES:

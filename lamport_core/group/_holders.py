@@ -43,14 +43,18 @@ class Holders:
     def sure_for_s(self, token: Stamp) -> float:
         """For how long nobody else can get the lock of this token. Any thread may call this."""
         engine, request = self._engine, self._held.get(token)
-        if request is None or request.released or engine.failure or engine.phase != "open":
+        if request is None:
             return 0
-        return engine.transport.lease_left_s()
+        left_s = engine.transport.lease_left_s()  # first, as the lock can be lost before a renewal
+        is_over = request.released or request.is_in_doubt
+        return 0 if is_over or engine.failure or engine.phase != "open" else left_s
 
     @asynccontextmanager
     async def hold(
-        self, name: str, wait_s: float | None, *, awaits_release: bool = True
+        self, name: str, wait_s: float | None, *, release_wait_s: float | None = None
     ) -> AsyncIterator[Stamp]:
+        """With `release_wait_s`, it is enough that the lock was sure to the end of the block.
+        Without, the block's messages must also have their places before the lock passes on."""
         engine, task = self._engine, asyncio.current_task()
         if task is None:
             raise RuntimeError("a lock can be held only inside an asyncio task")
@@ -86,17 +90,29 @@ class Holders:
             finally:
                 if engine.phase == "open":
                     engine.transport.release_lock(request)
-            if not awaits_release:
-                return
-            while not (request.released or engine.failure or engine.phase == "left"):
-                await wait_for_next(request.changed)
+            if release_wait_s != 0:
+                await self._wait_for_release(request, release_wait_s)
         finally:
             engine.lock_requests.discard(request)
+        if was_sure_to_the_end and release_wait_s is not None:
+            return
         if request.lost:
             raise LockLostError(request.lost)
         # A member can leave before it has seen its release take effect.
         if engine.failure or not (request.released or was_sure_to_the_end):
-            raise engine.not_open_error()
+            if engine.failure or engine.phase == "left":
+                raise LockLostError(str(engine.not_open_error()))
+            raise LockLostError(
+                f"{engine.who} cannot be sure that it held the lock {name!r} to the end of its "
+                "block, as the group has not answered"
+            )
+
+    async def _wait_for_release(self, request: LockRequest, wait_s: float | None) -> None:
+        engine = self._engine
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                while not (request.released or engine.failure or engine.phase == "left"):
+                    await wait_for_next(request.changed)
 
     async def _wait_for_grant(
         self, request: LockRequest, task: asyncio.Task[object], wait_s: float | None

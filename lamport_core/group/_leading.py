@@ -11,6 +11,9 @@ from ._holders import Holders
 
 # We also look this often, to notice a failure, or time for which the machine was suspended.
 LOOK_EVERY_S = 0.1
+# After this part of a lease, a leader is cancelled again at every look. Libraries can swallow a
+# cancellation, as asyncio.wait_for does on Python 3.11.
+CLEAN_UP_PART = 1 / 8
 
 
 @asynccontextmanager
@@ -18,10 +21,10 @@ async def lead(
     engine: Engine, holders: Holders, name: str, wait_s: float | None
 ) -> AsyncIterator[Stamp]:
     # A block that ends while the lock is sure need not hear that its release has arrived.
-    async with holders.hold(name, wait_s, awaits_release=False) as token:
+    async with holders.hold(name, wait_s, release_wait_s=0) as token:
         task = asyncio.current_task()
         assert task is not None
-        earlier_cancels, is_stopped = task.cancelling(), False
+        earlier_cancels, our_cancels = task.cancelling(), 0
         timer: asyncio.TimerHandle
 
         def lost_error() -> LockLostError:
@@ -34,12 +37,18 @@ async def lead(
         def look() -> None:
             # This is a timer and not a task. So when a frozen process wakes, it cancels the leader
             # before that can take another step.
-            nonlocal timer, is_stopped
+            nonlocal timer
             if (left_s := holders.sure_for_s(token)) > 0:
                 timer = engine.loop.call_later(min(left_s, LOOK_EVERY_S), look)
             else:
                 log.warning("%s", lost_error())
-                is_stopped = task.cancel()
+                stop(CLEAN_UP_PART * engine.transport.lease_s)
+
+        def stop(again_in_s: float) -> None:
+            nonlocal timer, our_cancels
+            if task.cancel():
+                our_cancels += 1
+                timer = engine.loop.call_later(again_in_s, stop, LOOK_EVERY_S)
 
         if (left_s := holders.sure_for_s(token)) <= 0:
             raise lost_error()
@@ -47,12 +56,12 @@ async def lead(
         try:
             yield token
         except asyncio.CancelledError:
-            if is_stopped and task.cancelling() <= earlier_cancels + 1:
+            if our_cancels and task.cancelling() <= earlier_cancels + our_cancels:
                 raise lost_error() from None
             raise
         finally:
             timer.cancel()
-            if is_stopped:
+            for _ in range(our_cancels):
                 task.uncancel()
-        if is_stopped or holders.sure_for_s(token) <= 0:
+        if our_cancels or holders.sure_for_s(token) <= 0:
             raise lost_error()

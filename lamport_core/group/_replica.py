@@ -5,7 +5,8 @@ import os
 from collections.abc import Coroutine
 from contextlib import suppress
 from inspect import iscoroutinefunction
-from typing import Any, Literal, Self, SupportsIndex
+from random import random
+from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex
 
 from .._backend import Stamp
 from .._common import checks
@@ -21,6 +22,11 @@ from ._transport import HURRIED_PATIENCE_S
 
 # A caller that waits holds back its own next submit. One that has cancelled does not.
 MAX_CANCELLED_BYTES = 2**26
+if TYPE_CHECKING:  # they import nats-py
+    from ._nats.snapshots import SnapshotBucket
+    from ._nats.transport import NatsTransport
+
+WATCH_EVERY_S, WATCH_EVERY_RECORDS = 1.0, 4  # both pass between looks at the stream's length
 LOOK_AGAIN_S = 0.25
 _HURRIED = asyncio.CancelledError, KeyboardInterrupt, TimeoutError
 
@@ -74,7 +80,7 @@ class Replica:
         try:
             if isinstance(self._group, NatsGroup):
                 await self._start_from_snapshot(self._group)
-            self._tasks = [self._start(self._send()), self._start(self._apply())]
+            self._tasks += [self._start(self._send()), self._start(self._apply())]
             await self._sync()
         except BaseException as error:
             await self._close(type(error))
@@ -83,9 +89,12 @@ class Replica:
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._phase = "leaving"
+        is_hurried = kind is not None and issubclass(kind, _HURRIED)
         try:
-            if kind and issubclass(kind, _HURRIED):
+            # First, since a task inside a lock may need more submits to finish its block.
+            await self._group._holders.stop_all(hurried=is_hurried)
+            self._phase = "leaving"
+            if is_hurried:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._all_sent.wait(), HURRIED_PATIENCE_S)
             else:
@@ -234,8 +243,8 @@ class Replica:
         from ._nats.snapshots import SnapshotBucket
 
         nats = group._nats
-        bucket = SnapshotBucket(self._engine, nats.client, nats.api.name, nats.api.domain)
-        nats.on_denied_elsewhere = bucket.on_denied
+        bucket = SnapshotBucket(self._engine, nats)
+        nats.on_denied_elsewhere, self._engine.has_snapshots = bucket.on_denied, True
         trim = group.trim if self._trim else None
         self._snapshots = Snapshots(
             self._state, bucket, group.stream_id, sync=self._sync, trim=trim
@@ -247,11 +256,30 @@ class Replica:
         except Exception as error:
             self._fail(error)
             raise self._error() from error
+        self._tasks.append(self._start(self._watch_history(self._snapshots, bucket, nats)))
+
+    async def _watch_history(
+        self, snapshots: Snapshots, bucket: "SnapshotBucket", nats: "NatsTransport"
+    ) -> None:
+        looked_at = 0
+        while True:
+            await asyncio.sleep(WATCH_EVERY_S * (0.5 + random()))  # so that one replica is first
+            if nats.position < looked_at + WATCH_EVERY_RECORDS or self._is_saving():
+                continue
+            looked_at = nats.position
+            with suppress(LamportError):  # a fault that lasts fails the group, or a later save
+                if await snapshots.is_overdue(await bucket.read_history(), self._snapshot_every):
+                    await self._sync()  # so that the snapshot's time is the group's
+                    self._state.needed_time = self._state.time
+                    self._on_snapshot_due()
+
+    def _is_saving(self) -> bool:
+        return self._saving is not None and not self._saving.done()
 
     def _on_snapshot_due(self) -> None:
         if self._snapshots and self._may_save:
             self._is_snapshot_due = True
-            if self._saving is None or self._saving.done():
+            if not self._is_saving():
                 self._saving = asyncio.create_task(self._save(self._snapshots))
 
     async def _save(self, snapshots: Snapshots) -> None:

@@ -16,6 +16,7 @@ class LockRequest:
     blocked: bool = False  # it is known not to have been free
     token: Stamp | None = None  # from the grant on
     released: bool = False  # the release has taken effect, or the lock was lost first
+    is_in_doubt: bool = False  # for good: this member stood still for too long while it held it
     lost: str | None = None  # how the lock was lost while it was held
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -31,6 +32,10 @@ class Transport(Protocol):
 
     max_payload: int  # known once joined, as is the next
     batch_bytes: int
+
+    @property
+    def lease_s(self) -> float:
+        """How long this member may be silent before it is taken for dead."""
 
     async def join(self) -> None: ...
 

@@ -29,6 +29,7 @@ class Entry(NamedTuple):
     time: int
     name: str
     chunks_id: str
+    position: int = 0  # that the stream had reached when it was taken
 
 
 class Index(NamedTuple):
@@ -75,7 +76,10 @@ def unpack_snapshot(data: bytes) -> Snapshot | None:
 
 
 def pack_index(index: Index) -> str:
-    snapshots = [{"time": e.time, "name": e.name, "nuid": e.chunks_id} for e in index.entries]
+    snapshots = [
+        {"time": e.time, "name": e.name, "nuid": e.chunks_id, "position": e.position}
+        for e in index.entries
+    ]
     return json.dumps({"version": VERSION, "stream_id": index.stream_id, "snapshots": snapshots})
 
 
@@ -84,8 +88,8 @@ def unpack_index(text: str) -> Index:
         fields = json.loads(text)
         if (version := fields["version"]) == VERSION:
             entries = (
-                Entry(int(entry["time"]), str(entry["name"]), str(entry["nuid"]))
-                for entry in fields["snapshots"]
+                Entry(int(it["time"]), str(it["name"]), str(it["nuid"]), int(it.get("position", 0)))
+                for it in fields["snapshots"]
             )
             return Index(str(fields["stream_id"]), tuple(entries))
     except (ValueError, TypeError, KeyError):

@@ -14,13 +14,36 @@ These are coroutines only so that the store can wait. They use no event loop.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ..errors import GroupError
 from . import _replica_formats as formats
 from ._replica import ReplicaState
 from ._replica_formats import Entry, Index
 from ._stream import stream_ids
+
+MIN_LONG_HISTORY = 2048  # records
+
+
+class History(NamedTuple):
+    """What the group's stream holds. A limit is 0 if there is none."""
+
+    first_position: int
+    last_position: int
+    size_bytes: int
+    max_bytes: int
+    max_records: int
+
+    def is_long_after(self, position: int, snapshot_every: int) -> bool:
+        """Whether a snapshot at this position should be followed by another. Counting messages is
+        not enough for that, since locks and leases fill the stream too."""
+        records, kept = self.last_position - position, self.last_position - self.first_position + 1
+        return (
+            records >= max(2 * snapshot_every, MIN_LONG_HISTORY)
+            or records > kept
+            or 0 < self.max_records <= 4 * records
+            or 0 < self.max_bytes * kept <= 4 * records * self.size_bytes
+        )
 
 
 class StoreFullError(GroupError):
@@ -73,6 +96,10 @@ class Snapshots:
                     self._state.restore(snapshot)
                     return True
         return False
+
+    async def is_overdue(self, history: History, snapshot_every: int) -> bool:
+        entries = self._own_entries((await self._store.read_index())[0])
+        return history.is_long_after(entries[0].position if entries else 0, snapshot_every)
 
     async def save_and_trim(self) -> None:
         entries = await self._save(self._state.needed_time)

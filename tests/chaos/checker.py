@@ -137,6 +137,8 @@ def one_holder(history):
                     f"{lock}: {process.name} held {call.stamp} with no error, "
                     f"though {first_token} was held before its block ended"
                 )
+            if first_entry < call.sure_at:
+                yield f"{lock}: {process.name} was sure of {call.stamp} while {first_token} held it"
             if call.entered < first_entry:
                 first_entry, first_token = call.entered, call.stamp
 

@@ -35,6 +35,7 @@ class Call:
     stamp: tuple | None = None  # the message's, or the lock's token
     entered: float = math.inf  # the lock's block
     exited: float = math.inf
+    sure_at: float = 0  # a time at the block's end at which `holds` was true
     kept: bool = False  # whether the holder was told to stay inside
     result: tuple | None = None  # the length and the checksum of the replica's list
 
@@ -92,7 +93,7 @@ class History:
             case "keep":
                 call.kept, call.timeout_s = True, None
             case "exit":
-                call.exited = at
+                call.exited, call.sure_at = at, fields.get("sure_at", 0)
             case "stamp":
                 call.stamp = stamp
             case "result":

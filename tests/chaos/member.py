@@ -175,7 +175,8 @@ class Member:
                         while self.command == "keep":
                             await asyncio.sleep(0.05)
                 finally:
-                    record("exit")
+                    asked_at = time.monotonic()
+                    record("exit", sure_at=asked_at if self.group.holds(token) else 0)
 
 
 def first_cause(error):

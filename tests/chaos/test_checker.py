@@ -172,6 +172,12 @@ def a_paused_holder_enters_late_and_is_not_told(history):
     hold(history, 0).entered, hold(history, 0).exited = 41, 42
 
 
+@breaks("one_holder")
+def a_paused_holder_is_told_but_was_sure(history):
+    fields = {"stamp": (5, 0), "entered": 41, "exited": 42, "outcome": "error", "error": LOST}
+    add_call(history.processes[0], "lock", 1, PATIENT_LOCK, sure_at=42, **fields)
+
+
 @breaks("dead_holders_locks_come_free")
 def nobody_follows_a_dead_holder(history):
     kill(history, 2)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from contextlib import suppress
 
 from lamport_core import GroupError
 from lamport_core.group import MeshGroup, NatsGroup
@@ -32,6 +33,16 @@ async def lead(group, node):
         while True:
             await group.broadcast_and_wait(b"", fence=token)
             await asyncio.sleep(0.01)
+
+
+async def lead_without_fences(group, node):
+    """Swallows its first cancellation, as a library may."""
+    async with group.lead("stock") as token:
+        print(token, flush=True)
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        print("cancelled", flush=True)
+        await asyncio.Event().wait()
 
 
 async def main(job, options):

@@ -1,21 +1,24 @@
 """BlockingGroup, on both groups, with real threads, signals and forks."""
 
 import logging
+import runpy
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import pytest
-from helpers import in_threads, needs_fork, needs_unix
+from helpers import ROOT, import_or_skip, in_threads, needs_fork, needs_unix
 from proxy import Proxy
 from servers import addresses, free_port
 from streams import HANG_S
 
 from lamport_core import GroupError, LockLostError, LockTimeoutError
 from lamport_core.group import BlockingGroup, MeshGroup, NatsGroup
+from lamport_core.group._blocking import group as blocking
 
 
 @contextmanager
@@ -55,9 +58,9 @@ def until(condition):
 
 
 def test_threads_of_two_members_take_turns(make, pool):
-    def work(group):
+    def work(group, lock):
         for _ in range(20):
-            with group.lock("stock") as token:
+            with lock as token:
                 assert group.holds(token)
                 seen.append(token)
                 time.sleep(0.0002)
@@ -66,7 +69,7 @@ def test_threads_of_two_members_take_turns(make, pool):
 
     seen = []
     with joined(*make(2)) as groups:
-        list(pool.map(work, groups * 3))
+        list(pool.map(work, groups * 3, [group.lock("stock") for group in groups] * 3))
     assert seen == sorted(seen)
     assert len(set(seen)) == 120
 
@@ -155,22 +158,31 @@ def test_a_failure_to_join_is_raised(pool, nats_url):
         BlockingGroup(member).__enter__()
 
 
-def test_a_logging_handler_cannot_hang_the_group(caplog):
+def test_a_logging_handler_that_waits_does_not_hold_up_the_group(caplog, pool):
     class Handler(logging.Handler):
         def emit(self, record):
-            with pytest.raises(RuntimeError, match="own thread"):
-                group.broadcast(b"")
-            refused.append(group.status())
+            may_log.wait(HANG_S)
+            logged.append(record.getMessage())
 
-    group, refused, handler = BlockingGroup(MeshGroup(0, addresses(1))), [], Handler()
+    logged, handler, may_log = [], Handler(), threading.Event()
     caplog.set_level(logging.INFO, "lamport_core.group")
     logging.getLogger("lamport_core.group").addHandler(handler)
     try:
-        with group:
-            pass
+        with BlockingGroup(MeshGroup(0, addresses(1))) as group:
+            token_of(group)
+            assert logged == []
+            may_log.set()
     finally:
         logging.getLogger("lamport_core.group").removeHandler(handler)
-    assert len(refused) == 2
+    assert logged == ["node 0 has joined", "node 0 has left"]
+
+
+def test_leaving_does_not_wait_for_a_thread_that_has_ended(pool):
+    with BlockingGroup(MeshGroup(0, addresses(1))) as group:
+        lock = group.lock("stock")
+        (token,) = in_threads(lock.__enter__)
+        assert group.holds(token)
+    assert not group.holds(token)
 
 
 @pytest.mark.parametrize("kind", [None, KeyboardInterrupt])
@@ -236,7 +248,38 @@ def test_a_failure_reaches_holders_and_readers_and_leaving_waits_for_none(nats_u
             assert isinstance(reader.exception(HANG_S), GroupError)
         assert not holder.done()
         may_end.set()
-        assert str(holder.exception(HANG_S)) == group.status().failure
+        assert isinstance(holder.exception(HANG_S), LockLostError)
+        assert str(holder.exception()) == group.status().failure
+
+
+@pytest.mark.parametrize("is_sure", [True, False])
+def test_a_block_does_not_sit_out_an_outage(nats_url, name, monkeypatch, is_sure):
+    monkeypatch.setattr(blocking, "ANSWER_S", 0.1)
+    with (
+        Proxy(int(nats_url.rpartition(":")[2])) as proxy,
+        BlockingGroup(NatsGroup(None, proxy.url, name, lease_s=100 if is_sure else 1)) as group,
+    ):
+        outcome = nullcontext() if is_sure else pytest.raises(LockLostError, match="not answered")
+        with outcome, group.lock("stock") as token:
+            proxy.dark = True
+            until(lambda: group.holds(token) == is_sure)
+        proxy.dark = False
+        assert token_of(group) > token
+
+
+def test_the_examples_group_joins_again_after_an_outage(nats_url, name):
+    import_or_skip("flask")
+    lazy_group = runpy.run_path(str(ROOT / "examples" / "shop.py"))["LazyGroup"]
+    with Proxy(int(nats_url.rpartition(":")[2])) as proxy:
+        group = lazy_group(lambda: NatsGroup(None, proxy.url, name, timeout_s=1))
+        token, first = token_of(group()), group()
+        proxy.dark = True
+        until(lambda: first.status().failure)
+        with pytest.raises(GroupError, match="cannot connect"):
+            group()
+        proxy.dark = False
+        assert token_of(group()) > token
+        group.leave()
 
 
 INTERRUPTED = """
@@ -330,3 +373,25 @@ if child:
 @needs_fork
 def test_a_group_that_is_made_before_a_fork_can_be_entered_on_both_sides(python, nats_url, name):
     assert python("-c", MADE_BEFORE_THE_FORK, nats_url, name) == "0 True\n"
+
+
+MESH_WITH_A_FORK = """
+import os, sys, warnings
+from lamport_core.group import BlockingGroup, MeshGroup
+warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside threads
+members = dict(enumerate(sys.argv[1:]))
+with BlockingGroup(MeshGroup(0, members, timeout_s=100)):
+    if not os.fork():
+        sys.stdin.read()
+        os._exit(0)
+with BlockingGroup(MeshGroup(0, {0: members[0]})):
+    print("joined again", flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a fork keeps the port")
+def test_a_fork_does_not_keep_a_mesh_open(spawn, pool):
+    members = addresses(2)
+    child = spawn("-c", MESH_WITH_A_FORK, *members.values())
+    with BlockingGroup(MeshGroup(1, members, timeout_s=100)):
+        assert child.stdout.readline() == "joined again\n"

@@ -8,10 +8,11 @@ import pytest
 from groups import asynchronous, joined, next_line, next_stamp, start_member, still_waiting, take
 from helpers import needs_unix
 from proxy import Proxy
+from servers import addresses
 from streams import soon, token_of, until
 
 from lamport_core import GroupError, LamportError, LockLostError, LockTimeoutError, Stamp
-from lamport_core.group import NatsGroup
+from lamport_core.group import MeshGroup, NatsGroup
 
 LEASE_S = 1.6
 
@@ -181,6 +182,31 @@ async def test_a_leader_that_was_frozen_is_stopped_as_it_wakes(spawn, nats_url, 
         while (message := await anext(group))[0] != last:
             times.append(message[0].time)
     assert all(time < token.time for time in times)
+
+
+@needs_unix
+@pytest.mark.parametrize("backend", ["native"], indirect=True)
+@pytest.mark.parametrize("kind", ["mesh", "nats"])
+@asynchronous
+async def test_a_leader_that_wakes_is_cancelled_until_it_stops(spawn, nats_url, name, kind):
+    options = {"servers": nats_url, "name": name, "lease_s": 1}
+    if kind == "mesh":
+        options = {"members": addresses(1), "timeout_s": 1}
+    leader = start_member(spawn, "lead_without_fences", node=0, **options)
+    await next_stamp(leader)
+    leader.send_signal(signal.SIGSTOP)
+    await asyncio.sleep(0.8)
+    leader.send_signal(signal.SIGCONT)
+    assert await soon(next_line(leader)) == "cancelled"
+    assert "can no longer be sure" in await soon(next_line(leader))
+
+
+@asynchronous
+async def test_a_mesh_that_stood_still_is_not_sure_again():
+    async with MeshGroup(0, addresses(1), timeout_s=0.4) as group, group.lock("stock") as token:
+        time.sleep(0.4)
+        await asyncio.sleep(0.01)
+        assert not group.holds(token)
 
 
 @asynchronous

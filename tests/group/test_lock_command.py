@@ -84,6 +84,19 @@ def test_the_command_gets_its_token_arguments_and_files_and_gives_its_status(loc
         assert before < Stamp.parse(token) < after
 
 
+def test_a_plain_script_runs_in_exactly_the_environment_that_cron_gave(lock, tmp_path):
+    (tmp_path / "job").write_text("echo ${LC_CTYPE-unset} $MAILTO")
+    (tmp_path / "job").chmod(0o755)
+    assert finish(lock("./job", env={"MAILTO": "ops"})) == (0, "unset ops\n", "")
+
+
+def test_the_status_does_not_depend_on_standard_error(lock, group):
+    with group.lock("job"):
+        process = lock("true", options=["--wait", "0"])
+        process.stderr.close()
+        assert process.wait(HANG_S) == 75
+
+
 def test_commands_take_turns(lock, tmp_path):
     script = "echo $LAMPORT_TOKEN >> log; sleep 0.1; echo $LAMPORT_TOKEN >> log"
     processes = [lock("sh", "-c", script) for _ in range(3)]
@@ -96,9 +109,13 @@ def test_a_lock_that_is_not_got_is_status_75_and_runs_nothing(lock, group):
     nowhere = f"nats://127.0.0.1:{free_port()}"
     with group.lock("job"):
         held = lock("echo", "ran", options=["--wait", "0"])
-        no_server = lock("echo", "ran", options=["--wait", "0", "--lease", "1"], url=nowhere)
+        no_server = lock(
+            "echo", "ran", options=["--wait=0", "--lease=1", "--busy-status=0"], url=nowhere
+        )
         message = "lamport: did not get the lock 'job' within --wait 0: another holds it\n"
+        quiet = lock("echo", "ran", options=["--wait", "0", "--busy-status", "0"])
         assert finish(held) == (75, "", message)
+        assert finish(quiet) == (0, "", "")
     status, output, errors = finish(no_server)
     assert (status, output) == (75, "")
     assert errors.startswith(f"lamport: cannot connect to NATS at {nowhere}")
@@ -112,6 +129,8 @@ def test_commands_that_cannot_run_and_wrong_options(lock):
         (lock("true", options=["--group", "a.b"]), 2, "ASCII letters, digits"),
         (lock(), 2, "COMMAND"),
         (lock("true", env={**os.environ, "NATS_CREDS": "gone"}), 2, "NATS_CREDS is gone"),
+        (lock("true", env={**os.environ, "NATS_CREDS": __file__}), 2, "not a whole .creds file"),
+        (lock("true", url="nats://user:a,b@127.0.0.1:1"), 2, "given apart from the URL"),
     ]
     for process, status, message in cases:
         result = finish(process)
@@ -130,6 +149,19 @@ def test_signals_are_passed_on(lock):
     assert finish(process) == (128 + signal.SIGTERM, "", "")
 
 
+def test_it_dies_of_ctrl_c_if_the_command_does(lock):
+    process = lock("sh", "-c", "echo ready; exec sleep 100")
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(signal.SIGINT)
+    assert finish(process) == (-signal.SIGINT, "", "")
+
+
+def test_a_password_that_no_url_can_hold(lock, nats_servers):
+    with nats_servers(1, 'authorization {user: ops, password: "a/b,c#"}') as servers:
+        environment = {**os.environ, "NATS_USER": "ops", "NATS_PASSWORD": "a/b,c#"}
+        assert finish(lock("true", url=servers.urls[0], env=environment)) == (0, "", "")
+
+
 def test_a_signal_ends_the_wait_and_withdraws_the_request(lock, group):
     with group.lock("job"):
         process = lock("echo", "ran", options=["--lease", "100"])
@@ -142,12 +174,16 @@ def test_a_signal_ends_the_wait_and_withdraws_the_request(lock, group):
         pass
 
 
-def test_on_a_terminal_the_command_can_prompt_and_gets_ctrl_c_once(lock):
-    script = """if True:
-        import signal, time
+@pytest.mark.parametrize("step", ["time.sleep(0.3)", "os.setpgid(0, 0)"])
+def test_on_a_terminal_the_command_can_prompt_and_gets_ctrl_c_once(lock, step):
+    """Also if it moves to a process group of its own, as `timeout` does."""
+    script = f"""if True:
+        import os, signal, time
         presses = []
         signal.signal(signal.SIGINT, lambda *_: presses.append(1))
-        print(open("/dev/tty").readline().strip(), flush=True)
+        line = open("/dev/tty").readline().strip()
+        {step}
+        print(line, flush=True)
         while not presses:
             time.sleep(0.01)
         time.sleep(0.3)

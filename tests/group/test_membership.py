@@ -11,6 +11,7 @@ from streams import refusal, soon, stored_messages, token_of, until, write
 
 from lamport_core import GroupError, LamportClock
 from lamport_core.group import NatsGroup
+from lamport_core.protocols._stream import joining
 
 
 @asynchronous
@@ -79,7 +80,9 @@ async def test_a_node_that_is_given_back_is_used_again_with_later_stamps(nats_ur
 @needs_unix
 @pytest.mark.parametrize("backend", ["native"], indirect=True)
 @asynchronous
-async def test_a_paused_member_keeps_its_node_for_its_lease(spawn, nats_url, name):
+async def test_a_paused_member_keeps_its_node_for_its_lease(spawn, nats_url, name, monkeypatch):
+    monkeypatch.setattr(joining, "SPARE_SILENT_NODES", 1)
+
     async def free_node():
         async with NatsGroup(None, nats_url, name) as group:
             return group.node

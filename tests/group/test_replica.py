@@ -214,3 +214,20 @@ def test_wrong_arguments():
     ]:
         with pytest.raises(error, match=words):
             Replica(*arguments, **options)
+
+
+@asynchronous
+async def test_leaving_lets_a_task_inside_a_lock_finish_its_submits(make):
+    async def transfer():
+        async with group.lock("account"):
+            await replica.submit(b"debit")
+            is_half_done.set()
+            await asyncio.sleep(0.05)
+            await replica.submit(b"credit")
+
+    (group,), machine, is_half_done = make(1), Journal(), asyncio.Event()
+    async with Replica(group, machine) as replica:
+        task = asyncio.create_task(transfer())
+        await is_half_done.wait()
+    await task
+    assert machine.words == ["debit", "credit"]

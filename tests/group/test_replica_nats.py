@@ -11,12 +11,13 @@ import pytest
 from groups import asynchronous, joined
 from helpers import ROOT, needs_unix
 from replicas import PADDING, Journal
-from streams import jetstream
+from streams import jetstream, token_of
 
 from lamport_core import GroupError
-from lamport_core.group import NatsGroup, Replica
+from lamport_core.group import NatsGroup, Replica, _replica
 from lamport_core.group._nats import snapshots
 from lamport_core.protocols import _replica_formats as formats
+from lamport_core.protocols._snapshots import History
 from lamport_core.protocols._stream import deliveries
 
 STORED = ROOT / "tests" / "stored" / "version-1.replica.json"
@@ -286,3 +287,35 @@ async def test_what_version_1_stored_is_still_read(nats_servers):
                 await js.publish(subject, base64.b64decode(data))
         machine = await fill(NatsGroup(1, servers.urls, "stored"), "")
     assert (machine.restored, machine.words) == ([7], numbers(9))
+
+
+@asynchronous
+async def test_locks_alone_do_not_push_submits_out_of_a_limited_stream(nats_url, name, monkeypatch):
+    async def lock_often(number):
+        for _ in range(45):
+            await token_of(group, f"{number:1000}")
+
+    monkeypatch.setattr(_replica, "WATCH_EVERY_S", 0.02)
+    group = NatsGroup(None, nats_url, name, max_bytes=2**23)
+    async with Replica(group, Journal()) as replica:
+        await replica.submit(b"first")
+        await asyncio.gather(*map(lock_often, range(100)))
+        async with jetstream(nats_url) as js:
+            assert (await js.stream_info(f"lamport_{name}")).state.first_seq > 100
+    newcomer = await fill(NatsGroup(None, nats_url, name, timeout_s=5), ["second"])
+    assert newcomer.words == ["first", "second"]
+
+
+@pytest.mark.parametrize(
+    ("history", "is_long"),
+    [
+        (History(1, 3000, 10**6, 0, 0), False),
+        (History(1, 9000, 10**6, 0, 0), True),
+        (History(1002, 3000, 10**6, 0, 0), True),
+        (History(1, 3000, 10**6, 3 * 10**6, 9000), False),
+        (History(1, 3000, 10**6, 2 * 10**6, 0), True),
+        (History(1, 3000, 10**6, 0, 8000), True),
+    ],
+)
+def test_when_the_history_after_a_snapshot_is_long(history, is_long):
+    assert history.is_long_after(1000, snapshot_every=4000) == is_long

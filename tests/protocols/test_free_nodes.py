@@ -4,7 +4,7 @@ import random
 import sys
 
 from lamport_core.protocols._stream import checkpoints
-from lamport_core.protocols._stream.joining import FreeNode
+from lamport_core.protocols._stream.joining import RECOVERY_S, FreeNode
 from lamport_core.protocols._stream.link import Link
 from lamport_core.protocols._stream.outbox import Outbox
 from lamport_core.protocols._stream.records import Kind
@@ -19,6 +19,7 @@ def nodes_and_checkpoint_bytes(members):
         link = Link(0, "lamport_jobs", 60, second)
         outbox = Outbox(link, rng.getrandbits(53), 1)
         FreeNode(link, outbox, state, 10)
+        link.now += RECOVERY_S
         for request_id, request in link.outgoing:  # which grows as we answer
             if isinstance(request, AskNode):
                 link.on_reply(request_id, Refusal(503, "no responders"))
@@ -32,8 +33,8 @@ def nodes_and_checkpoint_bytes(members):
 
 def test_they_neither_use_up_the_nodes_nor_grow_the_checkpoints():
     nodes, size = nodes_and_checkpoint_bytes(5000)
-    assert nodes <= 11
-    assert size < 1200
+    assert nodes <= 20
+    assert size < 2000
 
 
 if __name__ == "__main__":

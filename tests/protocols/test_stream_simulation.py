@@ -190,15 +190,15 @@ BUGS = {
     ),
     "a free node is taken before its lease ends": (
         "storm",
-        joining.FreeNode._is_free,
-        "_is_overdue(lease, state)",
+        joining.FreeNode._is_silent,
+        "0 < lease.duration_ms <= self._state.server_ms - lease.server_ms",
         "True",
     ),
     "free nodes are never used again": (
         "short_lives",
-        joining.FreeNode._is_free,
-        "_is_overdue(lease, state)",
-        "False",
+        joining.FreeNode._is_silent,
+        "return is_overdue and",
+        "return False and",
     ),
     "a try gives up on a dead holder": (
         "trying",
@@ -223,6 +223,30 @@ BUGS = {
         locks.Locks._give_time_to_recover,
         "max(heard.working_s, earliest_s)",
         "heard.working_s",
+    ),
+    "time before a checkpoint counts as silence after it": (
+        "skipping_waiter",
+        locks.Locks.use_state,
+        "self.on_stream_working()",
+        "pass",
+    ),
+    "a node is taken while its owner reconnects": (
+        "newcomers_after_an_outage",
+        joining.FreeNode._choose,
+        ", RECOVERY_S)",
+        ")",
+    ),
+    "dead members' locks stay for ever": (
+        "short_lives",
+        locks.Locks.on_joined,
+        "self._end_abandoned_leases()",
+        "pass",
+    ),
+    "a new leader is believed at once": (
+        "trimming",
+        link.Call._is_in_doubt,
+        "return self._link.now < self._doubt_until",
+        "return False",
     ),
     "nothing is sent again": ("storm", outbox.Outbox.resend, "self._send(self.stored + 1)", "pass"),
     "resuming repeats part of a batch": (

@@ -40,6 +40,7 @@ class JetStream:
         # The faults, which a scenario sets.
         self.loss = self.repeats = self.slowness = self.lagging = 0  # each is a probability
         self.outage = None  # or "silent", "no responders" or "no leader"
+        self.is_catching_up = False  # a new leader, which does not find its checkpoints yet
         self.refusal = None  # of every append, and of creating the stream
         self.other_domain = None  # of a second stream on the same subjects
         self.clock_offset_s = 1e6
@@ -135,6 +136,8 @@ class JetStream:
         if not self.exists:
             return Refusal(refusals.NO_STREAM, "stream not found")
         match request:
+            case server.GetRecord(None) | server.GetNextCheckpoint() if self.is_catching_up:
+                return self._get(0)
             case server.GetRecord(position):
                 return self._get(position or (self.checkpoints or [0])[-1])
             case server.GetNextCheckpoint(position):
@@ -161,7 +164,7 @@ class JetStream:
                     0, self._reply, asker, request_id, server.NodeRuns(process.settings.label)
                 )
 
-        listening = [p for p in self.processes if p.listens_for == node]
+        listening = [p for p in self.processes if p.listens_for == node and p.connection.is_up]
         for process in listening:
             process.connection.down.send(0, answer, process)
         return None if listening else NO_RESPONDERS

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from unittest.mock import patch
 
-from lamport_core.protocols._stream import deliveries, outbox, reader, records, state
+from lamport_core.protocols._stream import deliveries, joining, outbox, reader, records, state
 from lamport_core.protocols._stream.server import Refusal
 
 from .jetstream import JetStream
@@ -424,19 +424,63 @@ def new_stream(run):
 def short_lives(run):
     """Members that start together get different free nodes, which later ones use again."""
     world, rng = run.world, run.rng
-    for _ in range(5):
-        processes = run.join(*[None] * rng.randint(1, 4), deliver=False)
+    for _ in range(12):
+        processes = [run.start(None, deliver=False) for _ in range(rng.randint(2, 4))]
+        run.wait(lambda: all(p.is_open for p in processes), 15, "joining")  # noqa: B023
         processes[0].ask("find_members")
         run.wait(lambda: not processes[0].questions, 1, "finding the members")  # noqa: B023
         labels = {process.node: process.settings.label for process in processes}
         world.check(len(labels) == len(processes), "two members have one node")
         world.check(processes[0].members == labels, f"the members are {processes[0].members}")
         for process in processes:
-            process.stop() if world.chance(0.5) else process.leave()
+            process.lock(f"item {len(run.processes)} {process.node}")
+        world.run_for(0.1)
+        for process in processes:
+            process.stop() if world.chance(0.8) else process.leave()
         world.run_for(run.lease_s + 0.2)
     nodes = len(run.jetstream.truth.sessions)
-    world.check(nodes <= 12, f"{len(run.processes)} members used up {nodes} nodes")
+    world.check(nodes <= 21, f"{len(run.processes)} members used up {nodes} nodes")
+    (last,) = run.join(0)
+    world.run_for(0.1)
+    leases = len(last.member.state.leases)
+    world.check(leases <= nodes, f"{leases} dead members still have their locks")
     run.expect_failures_only()
+
+
+def newcomers_after_an_outage(run):
+    """They take no node of a member that is about to reconnect."""
+    world, rng = run.world, run.rng
+    members = [run.start(None, deliver=False) for _ in range(rng.choice([1, 10]))]
+    run.wait(lambda: all(p.is_open for p in members), 3, "joining")
+    seconds = run.lease_s + 0.5
+    for process in members:
+        process.connection.reset(seconds + 1.5 * rng.random())
+    world.run_for(seconds)
+    for _ in range(3):
+        run.start(None, deliver=False)
+        world.run_for(0.1)
+    run.settle(10)
+    run.expect_failures_only()
+
+
+def skipping_waiter(run):
+    """A waiter that skips to a checkpoint counts a holder's silence only from then on."""
+    world, jetstream = run.world, run.jetstream
+    holder, waiter = run.join(0, 1, lease_s=1, deliver=False)
+    run.hold(holder)
+    waiter.lock("a")
+    world.run_for(0.1 + run.rng.random())
+    waiter.connection.reset(seconds := run.rng.uniform(0.5, 0.8))
+    world.run_for(seconds - 0.1)
+    checkpoints = len(jetstream.checkpoints)
+    while len(jetstream.checkpoints) == checkpoints:
+        holder.broadcast(is_awaited=False)
+        world.run_for(0.003)
+    holder.connection.go_dark(2)
+    jetstream.trim(len(jetstream.records) - 5)
+    world.run_for(2)
+    run.settle(5)
+    run.expect_failures_only("history was lost")
 
 
 def trying(run):
@@ -474,6 +518,8 @@ def trimming(run):
         senders[0].stop()
     jetstream.slowness = 0
     world.run_for(2)
+    jetstream.is_catching_up = world.chance(0.3)
+    world.after(rng.random(), setattr, jetstream, "is_catching_up", False)
     run.start(9, after=max(0, before - 1))
     run.settle(60)  # a trim goes back through the checkpoints one at a time
     run.expect_failures_only()
@@ -483,6 +529,7 @@ OTHERS = [
     *(dead_holder, live_holder, large_message, slow_holder, lasting_outage),
     *(final_refusal, second_stream, copies_differ, new_stream, short_lives, trying, trimming),
     *(frozen_or_cut_off, late_expiry, leaving_in_an_outage, flapping_link, lost_writes),
+    *(newcomers_after_an_outage, skipping_waiter),
 ]
 
 
@@ -502,6 +549,7 @@ def simulate(seed, verbose=False):
         (deliveries, "READ_AHEAD_BYTES", rng.choice([1000, 10**6])),
         (reader, "PULL_BYTES", rng.choice([1000, 4000])),
         (outbox, "WINDOW_BYTES", 6000),
+        (joining, "SPARE_SILENT_NODES", rng.choice([1, 1, joining.SPARE_SILENT_NODES])),
     ]
     with ExitStack() as stack:
         for limit in limits:

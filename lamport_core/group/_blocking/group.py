@@ -7,13 +7,14 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, SupportsIndex, TypeVar
 
 from ..._backend import Stamp
 from ..._common import checks
 from ...errors import GroupError
-from .._group import Group, Payload, Status, as_bytes
-from .._holders import GRACE_S
+from .._group import Group, Payload, Status, as_bytes, check_lock_arguments
+from .._holders import ANSWER_S, GRACE_S
 from .._nats.group import NatsGroup
 from .locks import Block, ThreadLocks
 from .loop_thread import LoopEndedError, LoopThread, result_of
@@ -22,6 +23,23 @@ from .reader import Reader
 T = TypeVar("T")
 
 HURRIED_LEAVE_S = 1.5  # after that, a leave that Ctrl-C has hurried goes on in the background
+
+
+class _Reusable(AbstractContextManager[Stamp]):
+    """A lock that can be kept and entered again, by any thread, as `threading.Lock` can."""
+
+    def __init__(self, hold: Callable[[], AbstractContextManager[Stamp]]) -> None:
+        self._hold = hold
+        self._blocks: dict[threading.Thread, AbstractContextManager[Stamp]] = {}
+
+    def __enter__(self) -> Stamp:
+        token = (block := self._hold()).__enter__()
+        self._blocks[threading.current_thread()] = block
+        return token
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        block = self._blocks.pop(threading.current_thread(), None) or self._blocks.popitem()[1]
+        return block.__exit__(*exception)
 
 
 class BlockingGroup:
@@ -167,10 +185,13 @@ class BlockingGroup:
         LockTimeoutError after waiting for `wait_s`. With 0 it takes only a free lock.
         """
         self._check_process()
-        return self._hold(name, self._group.lock(name, wait_s=wait_s))
+        check_lock_arguments(name, wait_s)
+        return _Reusable(partial(self._hold, name, wait_s))
 
     @contextmanager
-    def _hold(self, name: str, lock: Any) -> Iterator[Stamp]:
+    def _hold(self, name: str, wait_s: float | None) -> Iterator[Stamp]:
+        # A web request must not sit out an outage after its work is done.
+        lock = self._group._holders.hold(name, wait_s, release_wait_s=ANSWER_S)
         runner, block = self._running(), Block(threading.current_thread(), name)
         try:
             try:
@@ -262,7 +283,7 @@ class BlockingGroup:
         self._check_process()
         if self._runner and threading.current_thread() is self._runner.thread:
             raise RuntimeError(
-                "the group's own thread, as in a logging handler, would wait for itself for ever"
+                "the group's own thread, as in a hook for warnings, would wait for itself for ever"
             )
 
     def _check_process(self) -> None:

@@ -14,6 +14,8 @@ from ..._backend import Stamp
 from ...errors import GroupError
 from .._engine import Engine, log, wait_for_next
 
+LOOK_EVERY_S = 0.1
+
 
 @dataclass(eq=False)
 class Block:
@@ -117,4 +119,9 @@ class ThreadLocks:
 
     async def wait_until_all_are_out(self) -> None:
         while self._inside and not self._engine.failure:
-            await wait_for_next(self._thread_came_out)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_EVERY_S):
+                    await wait_for_next(self._thread_came_out)
+            # A thread can end without ending its block, if it entered the lock by hand.
+            for thread in [it for it in self._inside if not it.is_alive()]:
+                self._end_blocks_of(thread)

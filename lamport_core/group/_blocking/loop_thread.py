@@ -8,6 +8,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
 
+from .logs import logging_in_another_thread
+
 T = TypeVar("T")
 
 # Python handles a signal only between waits on Windows, or if another thread has received it.
@@ -29,6 +31,10 @@ class LoopThread:
         self.thread = threading.Thread(target=self._run, name="lamport-group", daemon=True)
 
     def _run(self) -> None:
+        with logging_in_another_thread():
+            self._run_loop()
+
+    def _run_loop(self) -> None:
         loop = self.loop
         try:
             with suppress(asyncio.CancelledError):

@@ -15,7 +15,7 @@ from ..._clocks.accepted import Clock
 from ...errors import DecodeError, GroupError
 from . import wire
 from .addresses import MAX_MEMBERS, Address, Tls
-from .link import Link
+from .link import Link, shut_down
 from .wire import PREAMBLE, VERSION, Frame
 
 MAX_UNIDENTIFIED = 2 * MAX_MEMBERS  # accepted connections that have not yet sent a hello
@@ -72,6 +72,8 @@ class Handshaker:
             if address.port is None:
                 with suppress(OSError):
                     os.unlink(address.host)
+            for listener in self._server.sockets:
+                shut_down(listener)
             self._server.close()
         for link in [*self._unidentified, *self._dialled]:
             self._drop_link(link)

@@ -5,6 +5,8 @@ read its deliveries.
 """
 
 import asyncio
+import socket
+from contextlib import suppress
 from time import monotonic
 from typing import Protocol, cast
 
@@ -40,15 +42,18 @@ class Link(asyncio.BufferedProtocol):
         self._bytes_received = self._heartbeat_bytes_received = self._bytes_confirmed = 0
         self._bytes_reported, self._next_report = 0, 0.0
         self._transport: asyncio.Transport | None = None
+        self._socket: socket.socket | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._socket = transport.get_extra_info("socket")
         if self._close_reason:
             self._transport.abort()
 
     def connection_lost(self, error: Exception | None) -> None:
         cause = self._close_reason or (f"its connection broke ({error})" if error else "")
         self._unsent.clear()
+        shut_down(self._socket)
         self.closed.set_result(cause or "its connection closed")
         self.handler.on_lost(self, self.closed.result())
 
@@ -153,3 +158,10 @@ class Link(asyncio.BufferedProtocol):
             self.version = int.from_bytes(self._buffer[len(MAGIC) : len(PREAMBLE)], "little")
             del self._buffer[: len(PREAMBLE)]
         return self.version is not None
+
+
+def shut_down(connection: socket.socket | None) -> None:
+    """Closing alone ends nothing while a fork of this process has the socket too."""
+    if connection:
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)

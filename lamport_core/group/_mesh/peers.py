@@ -195,6 +195,9 @@ class Peers:
         # Silence is counted in runs of this timer, not in elapsed time. So if this process stalls,
         # it does not then take its peers for dead.
         engine = self._engine
+        if self.seconds_until_taken_for_dead() <= 0:
+            for request in engine.lock_requests:
+                request.is_in_doubt |= request.token is not None
         self._start_timer()
         for link in self._open_links:
             if not engine.failure:

@@ -142,6 +142,10 @@ class MeshTransport:
 
     # Locks
 
+    @property
+    def lease_s(self) -> float:
+        return self._engine.timeout_s
+
     def lease_left_s(self) -> float:
         return self._peers.seconds_until_taken_for_dead()
 

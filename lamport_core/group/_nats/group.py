@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any, Literal, SupportsIndex
+from urllib.parse import urlsplit
 
 from ..._backend import Stamp
 from ..._clocks.accepted import Clock
@@ -57,7 +59,7 @@ class NatsGroup(Group):
             raise checks.wrong_type("label", "str", label)
         if (size := len(label.encode())) > MAX_NAME_BYTES:
             raise ValueError(f"label may have {MAX_NAME_BYTES} bytes, got {size}")
-        _check_name(name, "name")
+        _check_name(name, "a group's name")
         if domain is not None:
             _check_name(domain, "domain")
         if not isinstance(stream_id, str | None):
@@ -65,6 +67,8 @@ class NatsGroup(Group):
         listed = servers.split(",") if isinstance(servers, str) else list(servers)
         if not (urls := [url for server in listed if (url := str.strip(server))]):
             raise ValueError('servers is empty: give a URL such as "nats://127.0.0.1:4222"')
+        for url in urls:
+            _check_url(url)
         copies = None if replicas is None else checks.integer(replicas, "replicas", 5) or None
         limit = None if max_bytes is None else checks.integer(max_bytes, "max_bytes", 2**63 - 1)
         if limit is not None and limit < MIN_STREAM_BYTES:
@@ -117,3 +121,16 @@ def _check_name(value: object, option: str) -> None:
         raise checks.wrong_type(option, "str", value)
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", value):
         raise ValueError(f"{option} must be 1 to 100 ASCII letters, digits, _ or -, got {value!r}")
+
+
+def _check_url(url: str) -> None:
+    """Otherwise a piece of a password could be taken for a host, looked up and logged."""
+    with suppress(ValueError):
+        parts = urlsplit(url if "://" in url else f"nats://{url}")
+        _ = parts.port  # raises unless it is a number
+        if parts.hostname and "@" not in parts.path + parts.query + parts.fragment:
+            return
+    raise ValueError(
+        'a server\'s URL is not like "nats://user:password@host:4222". A password that has any of '
+        ", / ? # [ ] must be given apart from the URL."
+    )

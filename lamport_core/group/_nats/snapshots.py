@@ -16,18 +16,18 @@ from hashlib import sha256
 from time import monotonic
 from typing import Any, TypeVar
 
-from nats.aio.client import Client
 from nats.js import JetStreamContext, api, errors
 from nats.js.object_store import ObjectStore
 
 from ...errors import GroupError
 from ...protocols import _replica_formats as formats
 from ...protocols._replica_formats import Entry, Index
-from ...protocols._snapshots import StoreFullError
+from ...protocols._snapshots import History, StoreFullError
 from ...protocols._stream import refusals
 from ...protocols._stream.server import Refusal
 from .._engine import Engine, log
 from .connection import NETWORK_ERRORS, stop
+from .transport import NatsTransport
 
 CHUNK_BYTES = 2**17
 FIRST_PATIENCE_S = 2.0  # for one reply. It grows with each try, in case the link is only slow.
@@ -48,9 +48,10 @@ class _Context(JetStreamContext):
 
 
 class SnapshotBucket:
-    def __init__(self, engine: Engine, client: Client, name: str, domain: str | None) -> None:
-        self._engine, self._client, self._domain = engine, client, domain
-        self._bucket = f"lamport_{name}"  # the group's stream has this name too
+    def __init__(self, engine: Engine, nats: NatsTransport) -> None:
+        self._engine, self._nats = engine, nats
+        self._client, self._domain = nats.client, nats.api.domain
+        self._bucket = f"lamport_{nats.api.name}"  # the group's stream has this name too
         self._stream = f"OBJ_{self._bucket}"
         self._index_subject = self._name_subject("index")
         self._denied: str | None = None
@@ -88,6 +89,11 @@ class SnapshotBucket:
                 raise
             limit = (await context.stream_info(self._bucket)).config.max_bytes
             await context.create_object_store(self._bucket, replicas=replicas, max_bytes=limit)
+
+    async def read_history(self) -> History:
+        info = await self._retry("compare the stream with", lambda it: it.stream_info(self._bucket))
+        limits = (max(0, it or 0) for it in (info.config.max_bytes, info.config.max_msgs))
+        return History(info.state.first_seq, info.state.last_seq, info.state.bytes, *limits)
 
     async def read_index(self) -> tuple[Index | None, int]:
         async def read(context: _Context) -> tuple[Index | None, int]:
@@ -127,12 +133,16 @@ class SnapshotBucket:
         return await self._retry("write the index of", write)
 
     async def upload(self, time: int, data: bytes) -> Entry:
+        position = self._nats.position
+
         async def put(context: _Context) -> Entry:
             # A new name for each try, or a late message of one could replace the next one's object.
             name = f"{time}-{os.urandom(8).hex()}"
             chunk_bytes = min(CHUNK_BYTES, self._client.max_payload)
             meta = api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk_bytes))
-            return Entry(time, name, (await self._objects(context).put(name, data, meta)).nuid)
+            return Entry(
+                time, name, (await self._objects(context).put(name, data, meta)).nuid, position
+            )
 
         return await self._retry(f"write a snapshot of {len(data)} bytes to", put)
 

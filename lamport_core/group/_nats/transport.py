@@ -54,7 +54,7 @@ class NatsTransport:
         self.stream_id: str | None = None
         self._inbox = self._node_inbox = ""
         self._node_subscription: Subscription | None = None
-        self.replicas = 1
+        self.replicas, self.lease_s, self._lease_sure_until = 1, settings.lease_s, 0.0
         # Called with a subject that we may not publish to, and that no member needs.
         self.on_denied_elsewhere: Callable[[str], None] = lambda _: None
         self._is_running = False
@@ -174,7 +174,12 @@ class NatsTransport:
         self._input(self._no_input)
 
     def lease_left_s(self) -> float:
-        return self._member.lease_sure_until - _now()
+        return self._lease_sure_until - _now()
+
+    @property
+    def position(self) -> int:
+        """Of the last record that this member has seen."""
+        return self._member.state.position
 
     def status(self) -> TransportStatus:
         member = self._member
@@ -285,6 +290,8 @@ class NatsTransport:
         requests = self._member.take_requests()
         for event in self._member.take_events():
             self._on_event(event)
+        if self._member.phase == "running":  # after the events, for the sake of other threads
+            self._lease_sure_until = self._member.lease_sure_until
         if requests:
             self._unsent += requests
             self._has_unsent.set()

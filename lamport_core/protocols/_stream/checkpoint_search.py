@@ -14,6 +14,7 @@ from .server import GetNextCheckpoint, Reply, Stored
 from .state import StreamState
 
 MAX_LOOKS = 32
+DOUBT_S = 2.0  # a server that has just become the leader can say that it has no such record
 
 
 class CheckpointSearch:
@@ -38,7 +39,12 @@ class CheckpointSearch:
         self._looks += 1
         request = GetNextCheckpoint(position + 1)
         self._call = Call(
-            self._link, request, self._on_reply, expected=[NO_MESSAGE], fail=self._fail
+            self._link,
+            request,
+            self._on_reply,
+            expected=[NO_MESSAGE],
+            fail=self._fail,
+            doubt_s=DOUBT_S,
         )
 
     def _on_reply(self, reply: Reply) -> None:

@@ -8,10 +8,13 @@ from .link import Link, Wait, fail_member
 from .outbox import Outbox
 from .records import Kind
 from .server import AnswerForNode, AskNode, NodeRuns, Reply
-from .state import NodeLease, StreamState
+from .state import StreamState
 
 ASK_NODE_S = 2.0
 ASK_EVERY_S = 0.5
+RECOVERY_S = 2.5  # for a member to reconnect and renew, once the stream is back
+# Taking a silent member's node is slow, so we take unused nodes until there are this many of those.
+SPARE_SILENT_NODES = 8
 
 
 class Question:
@@ -113,23 +116,29 @@ class FreeNode:
         self._state = state
         # Members that start together spread out, further with each race that they lose.
         choices = 4 ** min(self._lost_races, 5)
-        free = list(islice(filter(self._is_free, range(MAX_NODE, -1, -1)), choices))
+        silent = {node for node in state.node_leases if self._is_silent(node)}
+        if len(silent) < SPARE_SILENT_NODES:
+            silent.clear()
+        nodes = range(MAX_NODE, -1, -1)
+        free = list(islice((it for it in nodes if it in silent or self._is_unused(it)), choices))
         if not free:
             fail_member(f"all {MAX_NODE + 1} nodes of stream {self._link.stream_name} are in use")
         node = self._link.node = free[self._outbox.session % len(free)]
         lease = state.node_leases.get(node)
         self._replaced = state.session_of(node), lease.last_position if lease else 0
         if lease and lease.duration_ms:  # it did not leave, and an outage may be all that is wrong
-            self._question = Question(self._link, node, self._on_answer)
+            self._question = Question(self._link, node, self._on_answer, RECOVERY_S)
         else:
             self._on_answer(None)
 
-    def _is_free(self, node: int) -> bool:
-        state = self._state
-        if node not in state.sessions:
-            return True
-        lease = state.node_leases.get(node)
-        return lease is not None and node not in self._running and _is_overdue(lease, state)
+    def _is_unused(self, node: int) -> bool:
+        lease = self._state.node_leases.get(node)
+        return not lease.duration_ms if lease else node not in self._state.sessions
+
+    def _is_silent(self, node: int) -> bool:
+        lease = self._state.node_leases[node]
+        is_overdue = 0 < lease.duration_ms <= self._state.server_ms - lease.server_ms
+        return is_overdue and node not in self._running
 
     def _on_answer(self, answer: NodeRuns | None) -> None:
         self._question = None
@@ -142,9 +151,8 @@ class FreeNode:
             self._outbox.add(Kind.CLAIM, *self._replaced, body)
 
 
-def _is_overdue(lease: NodeLease, state: StreamState) -> bool:
-    return not lease.duration_ms or state.server_ms - lease.server_ms >= lease.duration_ms
-
-
 def replaced(node: int) -> str:
-    return f"two members use node {node}: another one has taken its place"
+    return (
+        f"two members use node {node}: another one has taken its place, as this one did not "
+        "answer. Was it frozen or cut off? Make a new group to join again."
+    )

@@ -8,6 +8,7 @@ through.
 
 from collections.abc import Callable, Collection
 from itertools import count
+from math import inf
 from typing import NoReturn
 
 from ...errors import DecodeError, GroupError
@@ -213,7 +214,10 @@ class Failures:
 
 
 class Call:
-    """A request that is repeated until it is answered, or refused with an `expected` code."""
+    """A request that is repeated until it is answered, or refused with an `expected` code.
+
+    Even such a refusal is tried again for `doubt_s`.
+    """
 
     def __init__(
         self,
@@ -223,9 +227,11 @@ class Call:
         *,
         expected: Collection[int] = (),
         fail: Fail = fail_member,
+        doubt_s: float = 0,
     ) -> None:
         self._link, self._request, self._on_answer = link, request, on_answer
         self._expected, self._fail = expected, fail
+        self._doubt_s, self._doubt_until = min(doubt_s, link.timeout_s / 2), inf
         self._ids: list[int] = []
         self._wait, self._failures = Wait(link, 1.0), Failures(link)
         self._retry_at: float | None = None
@@ -250,12 +256,19 @@ class Call:
             self.send()
 
     def _on_reply(self, reply: Reply) -> None:
-        if not isinstance(reply, Refusal) or reply.code in self._expected:
+        if isinstance(reply, Refusal) and reply.code in self._expected and self._is_in_doubt():
+            self._link.heard()
+            self._retry_at = self._link.now + RETRY_REFUSED_S
+        elif not isinstance(reply, Refusal) or reply.code in self._expected:
             self.cancel()
             self._link.heard()
             self._on_answer(reply)
         elif not self._give_up(reply):
             self._retry_at = self._link.now + RETRY_REFUSED_S
+
+    def _is_in_doubt(self) -> bool:
+        self._doubt_until = min(self._doubt_until, self._link.now + self._doubt_s)
+        return self._link.now < self._doubt_until
 
     def _give_up(self, refusal: Refusal | None) -> bool:
         if reason := self._failures.add(refusal):

@@ -1,8 +1,8 @@
 """This member's lock requests, its lease, and the leases of the members that it waits for.
 
-Only a member that waits ends another's lease. It measures the other's silence on its own clock,
-from when it read the other's last record, and leaves out the times when the stream could not be
-written to: the other had no chance then. A member that has just joined did not see those records
+A member that waits ends the lease of a silent holder. It measures the other's silence on its own
+clock, from when it read the other's last record, and leaves out the times when the stream could not
+be written to: the other had no chance then. A member that has just joined did not see those records
 arrive, so it takes their age from the server's clock. It cannot tell an outage from silence that
 way, so it asks such a member whether it is running.
 """
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ..._backend import Stamp
 from .events import Blocked, Granted, Notice, Released
-from .joining import Question
+from .joining import RECOVERY_S, Question
 from .link import Link
 from .outbox import Outbox, Unconfirmed
 from .records import Kind, Record
@@ -28,7 +28,7 @@ NODE_RENEWALS_PER_LEASE = 4  # when it has only its node to keep
 # clocks that run at other rates.
 TRUSTED_PART = 3 / 4
 MAX_UNSURE_ROUND_TRIPS = 3
-RECOVERY_S = 2.5  # for a member to reconnect and renew, once the stream is back
+MAX_CLEARED_LEASES = 64  # in one join
 ASK_HOLDER_S = 0.1
 LONGEST_WORKING_GAP_S = 2 * HEARTBEAT_S
 
@@ -139,9 +139,30 @@ class Locks:
                 self._last_heard[session] = _LastHeard(lease.last_position, heard_s)
         self._troubles = 0  # so that those in joining count
         for node, (session, _) in self._state.sessions.items():
-            if session in self._state.leases and self._is_overdue(session):
+            if session in self._state.leases and self._may_be_in_an_outage(session):
                 on_answer = partial(self._on_holder_answer, node, session)
                 self._questions[node] = Question(self._link, node, on_answer, wait_s=ASK_HOLDER_S)
+        self._end_abandoned_leases()
+
+    def _may_be_in_an_outage(self, session: int) -> bool:
+        """It has missed renewals, and its lease would end before it could recover."""
+        self._allow_for_trouble()
+        lease_s = self._state.leases[session].duration_ms / 1000
+        silence_s = self._working_s - self._last_heard[session].working_s
+        return silence_s >= max(lease_s - RECOVERY_S, 2 * lease_s / RENEWALS_PER_LEASE)
+
+    def _end_abandoned_leases(self) -> None:
+        """Those of members that died and were replaced. Nobody may ever wait for their locks,
+        which would then stay in every checkpoint."""
+        current = {session.id for session in self._state.sessions.values()}
+        for session in sorted(self._state.leases.keys() - current)[:MAX_CLEARED_LEASES]:
+            if self._is_overdue(session):
+                self._expire(session)
+
+    def _expire(self, session: int) -> None:
+        heard = self._last_heard[session]
+        self._last_heard[session] = heard._replace(is_being_expired=True)
+        self._outbox.add(Kind.EXPIRE, session, heard.position)
 
     @property
     def is_asking_holders(self) -> bool:
@@ -191,6 +212,7 @@ class Locks:
     def use_state(self, state: StreamState) -> None:
         """Start from a checkpoint, or skip ahead to one."""
         self._state = state
+        self.on_stream_working()  # or the time before now would count as silence after its records
         for session in [*state.leases, *self._last_heard]:
             self._note_lease(session)
         self._end_expired_requests()
@@ -263,9 +285,7 @@ class Locks:
                 request.grant_after = self._outbox.sequence + 1
                 self._unsure.append(request)
         elif self._is_overdue(holder.session) and self._can_write_to(name):
-            heard = self._last_heard[holder.session]
-            self._last_heard[holder.session] = heard._replace(is_being_expired=True)
-            self._outbox.add(Kind.EXPIRE, holder.session, heard.position)
+            self._expire(holder.session)
         if not self._last_heard[holder.session].is_being_expired:
             self._tell_blocked(self._to_tell.get(name, deque()), holder)
 
