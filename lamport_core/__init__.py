@@ -11,11 +11,13 @@ from ._backend import (
     LamportClock,
     Stamp,
     TotalOrder,
+    VectorClock,
+    VectorStamp,
 )
 from ._backend import c_api as _c_api  # noqa: F401, compiled extensions call it by this name
 from ._clocks.sharded import ShardedClock
-from ._clocks.vector import Causality, VectorClock, VectorStamp
 from ._common.checks import MAX_NODE, MAX_TIME
+from ._common.vectors import Causality
 from .errors import (
     BacklogError,
     ClockFileError,

@@ -26,7 +26,9 @@ __all__ = [
     "LogTable",
     "Stamp",
     "TotalOrder",
+    "VectorClock",
     "VectorLog",
+    "VectorStamp",
     "batch_follows",
     "c_api",
     "make_stamps",
@@ -81,7 +83,9 @@ if TYPE_CHECKING or BACKEND == "native":
         LogTable,
         Stamp,
         TotalOrder,
+        VectorClock,
         VectorLog,
+        VectorStamp,
         batch_follows,
         c_api,
         make_stamps,
@@ -107,4 +111,6 @@ else:
         unpack_batch,
         unpack_messages,
     )
+    from .pure.vector_clock import VectorClock
     from .pure.vector_log import VectorLog
+    from .pure.vector_stamp import VectorStamp

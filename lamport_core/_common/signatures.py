@@ -39,3 +39,8 @@ class TotalOrder:
         max_pending: object = 10_000_000,
     ) -> Any:
         return peers, node, eager, max_pending
+
+
+class VectorStamp:
+    def __new__(cls, mapping: object) -> Any:
+        return (mapping,)

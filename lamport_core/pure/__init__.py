@@ -7,6 +7,8 @@ from .hybrid_stamp import HybridStamp
 from .int_clock import IntClock
 from .order import TotalOrder
 from .stamp import Stamp
+from .vector_clock import VectorClock
+from .vector_stamp import VectorStamp
 
 __all__ = [
     "FileClock",
@@ -16,4 +18,6 @@ __all__ = [
     "LamportClock",
     "Stamp",
     "TotalOrder",
+    "VectorClock",
+    "VectorStamp",
 ]

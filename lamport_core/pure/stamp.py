@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sys import maxsize
 
 from .. import _pickling
-from .._common import checks, error_messages, hints
+from .._common import checks, error_messages, hints, leb128
 from .._common.checks import MAX_COUNT, MAX_KEY, MAX_NODE, MAX_TIME, stamp_types
 from ._final import Final
 
@@ -84,11 +84,8 @@ class Stamp(Final):
     def to_varint(self) -> bytes:
         """Return 2 to 10 bytes: the shortest LEB128 of the time, then of the node."""
         out = bytearray()
-        for value in self._key >> 16, self._key & MAX_NODE:
-            while value > 0x7F:
-                out.append(value & 0x7F | 0x80)
-                value >>= 7
-            out.append(value)
+        leb128.write(self._key >> 16, out)
+        leb128.write(self._key & MAX_NODE, out)
         return bytes(out)
 
     @staticmethod
@@ -101,8 +98,8 @@ class Stamp(Final):
         """
         start = checks.integer(offset, "offset", MAX_COUNT)
         window = data[start : start + 10] if type(data) is bytes else checks.window(data, start, 10)
-        time, time_size = _read_leb128(window, MAX_TIME)
-        node, node_size = _read_leb128(window[time_size:], MAX_NODE)
+        time, time_size = leb128.read(window, MAX_TIME)
+        node, node_size = leb128.read(window[time_size:], MAX_NODE)
         if not (time_size and node_size):
             raise error_messages.bad_varint(window, start)
         return new_stamp(time << 16 | node), start + time_size + node_size
@@ -146,13 +143,3 @@ def new_stamp(key: int) -> Stamp:
     stamp = allocate(Stamp)
     stamp._key = key
     return stamp
-
-
-def _read_leb128(data: bytes, highest: int) -> tuple[int, int]:
-    """The value and the number of bytes used, which is 0 for bad input."""
-    value = 0
-    for at, byte in enumerate(data):
-        value |= (byte & 0x7F) << 7 * at
-        if byte < 0x80:
-            return value, at + 1 if value <= highest and (byte or at == 0) else 0
-    return 0, 0

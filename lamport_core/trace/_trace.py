@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .._backend import LogGraph, LogReach
-from .._clocks.vector import Causality
+from .._common.vectors import Causality
 from .._common import checks
 from .._common.log_lines import Name
 from ..errors import TraceError

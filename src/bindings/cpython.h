@@ -101,6 +101,19 @@ static inline int lc_list_append(PyObject *list, PyObject *item) {
     return 0;
 }
 
+/* An object with `extra` bytes after its fields, none of which is set. A vector stamp keeps its
+ * counts there, and so takes one allocation rather than two. */
+static inline PyObject *lc_new_longer_object(PyTypeObject *type, size_t extra) {
+    PyObject *object = (PyObject *)PyObject_Malloc((size_t)type->tp_basicsize + extra);
+    return object ? PyObject_Init(object, type) : PyErr_NoMemory();
+}
+
+/* Cython's own constructor would allocate such an object without those bytes. */
+static inline void lc_set_constructor(PyObject *type, newfunc constructor) {
+    ((PyTypeObject *)type)->tp_new = constructor;
+    ((PyTypeObject *)type)->tp_vectorcall = NULL;
+}
+
 /* The last two are for behaviour that Cython offers no way to get. */
 
 /* Messages and pickles must name a class as users import it, whichever backend is in use. */

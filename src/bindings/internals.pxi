@@ -1,4 +1,4 @@
-from cpython.object cimport PyObject, PyTypeObject, inquiry, traverseproc
+from cpython.object cimport PyObject, PyTypeObject, inquiry, newfunc, traverseproc
 from libc.stdint cimport uint64_t
 
 cdef extern from "cpython.h":
@@ -10,6 +10,8 @@ cdef extern from "cpython.h":
     PyObject *lc_stamp_alloc(PyTypeObject *cls)
     PyObject *lc_new_list(Py_ssize_t room)
     int lc_list_append(PyObject *items, PyObject *item)
+    PyObject *lc_new_longer_object(PyTypeObject *cls, size_t extra) except NULL
+    void lc_set_constructor(object cls, newfunc constructor)
     void lc_reuse_stamps(object cls)
     void lc_set_owner(object method, object cls)
     object lc_method_for(object cls, object method)
