@@ -4,6 +4,7 @@ import os as _os
 
 from ._backend import (
     BACKEND,
+    CausalOrder,
     FileClock,
     HybridClock,
     HybridStamp,
@@ -39,6 +40,7 @@ __all__ = [
     "MAX_NODE",
     "MAX_TIME",
     "BacklogError",
+    "CausalOrder",
     "Causality",
     "ClockFileError",
     "ClockJumpError",

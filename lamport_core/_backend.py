@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BACKEND",
+    "CausalOrder",
     "FileClock",
     "HybridClock",
     "HybridStamp",
@@ -68,6 +69,7 @@ BACKEND: Final = _choose()
 
 if TYPE_CHECKING or BACKEND == "native":
     from ._native import (
+        CausalOrder,
         FileClock,
         HybridClock,
         HybridStamp,
@@ -111,6 +113,7 @@ else:
         unpack_batch,
         unpack_messages,
     )
+    from .pure.causal_order import CausalOrder
     from .pure.vector_clock import VectorClock
     from .pure.vector_log import VectorLog
     from .pure.vector_stamp import VectorStamp

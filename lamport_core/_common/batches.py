@@ -29,6 +29,23 @@ def too_many() -> ValueError:
     return ValueError(f"times holds more than the limit of {MAX_BATCH} for one batch. Split it.")
 
 
+def unwrap_column(times: Any) -> Any:
+    """The NumPy array behind a column of Arrow, pandas or Polars. Anything else is unchanged."""
+    if not hasattr(type(times), "__array__"):
+        return times
+    try:
+        array = times.__array__()
+    except Exception:  # such as where NumPy is not installed; the items can still be read
+        return times
+    # Iterating over a pandas table would give its column labels, so it must not get that far.
+    if array.dtype.kind in "iu" or array.ndim != 1:
+        return array
+    # All three libraries turn integers with a null into floats with a NaN.
+    if array.dtype.kind == "f" and (nulls := array != array).any():
+        raise TypeError(f"times[{nulls.argmax()}] is null. Drop or fill the column's nulls first.")
+    return times
+
+
 def items(times: Any) -> tuple[Any, ...]:
     """A snapshot of an argument that is not a one-dimensional buffer of integers."""
     if isinstance(times, bytes | bytearray) or type(times) in checks.stamp_types:

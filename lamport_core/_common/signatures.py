@@ -44,3 +44,8 @@ class TotalOrder:
 class VectorStamp:
     def __new__(cls, mapping: object) -> Any:
         return (mapping,)
+
+
+class CausalOrder:
+    def __new__(cls, node: object, *, seen: object = None, max_pending: object = 10_000_000) -> Any:
+        return node, seen, max_pending

@@ -1,5 +1,6 @@
 """The pure-Python twins of the native classes, whichever backend is in use."""
 
+from .causal_order import CausalOrder
 from .clock import LamportClock
 from .file_clock import FileClock
 from .hybrid_clock import HybridClock
@@ -11,6 +12,7 @@ from .vector_clock import VectorClock
 from .vector_stamp import VectorStamp
 
 __all__ = [
+    "CausalOrder",
     "FileClock",
     "HybridClock",
     "HybridStamp",

@@ -25,6 +25,8 @@ _TYPECODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
 def read_batch(times: Any) -> Sequence[int]:
+    if not _is_buffer(times):
+        times = batches.unwrap_column(times)
     values = None if isinstance(times, bytes | bytearray) else _column(times)
     if values is None:
         values = batches.items(times)
@@ -32,6 +34,14 @@ def read_batch(times: Any) -> Sequence[int]:
         value if type(value) is int and 0 <= value <= MAX_TIME else batches.time_at(index, value)
         for index, value in enumerate(values)
     ]
+
+
+def _is_buffer(times: Any) -> bool:
+    try:
+        memoryview(times).release()
+    except (TypeError, BufferError, ValueError) as error:
+        return not isinstance(error, TypeError)
+    return True
 
 
 def _column(times: Any) -> Sequence[int] | None:

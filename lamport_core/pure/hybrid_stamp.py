@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sys import maxsize
 
 from .. import _pickling
-from .._common import hints, hybrid
+from .._common import hints, hybrid, pydantic_fields
 from .._common.checks import MAX_NODE
 from .._common.hybrid import stamp_types
 from ._final import Final
@@ -85,6 +85,10 @@ class HybridStamp(Final):
 
     def __repr__(self) -> str:
         return f"HybridStamp({self.wall_ms}, {self.counter}, {self.node})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source: object, _handler: object, /) -> hints.Any:
+        return pydantic_fields.text_schema(cls)
 
     def __reduce__(self) -> tuple[type, tuple[int, ...]]:
         return _pickling.public_class("HybridStamp"), tuple(self)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sys import maxsize
 
 from .. import _pickling
-from .._common import checks, error_messages, hints, leb128
+from .._common import checks, error_messages, hints, leb128, pydantic_fields
 from .._common.checks import MAX_COUNT, MAX_KEY, MAX_NODE, MAX_TIME, stamp_types
 from ._final import Final
 
@@ -131,6 +131,10 @@ class Stamp(Final):
 
     def __repr__(self) -> str:
         return f"Stamp({self._key >> 16}, {self._key & MAX_NODE})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source: object, _handler: object, /) -> hints.Any:
+        return pydantic_fields.text_schema(cls)
 
     def __reduce__(self) -> tuple[type, tuple[int, int]]:
         return _pickling.public_class("Stamp"), (self._key >> 16, self._key & MAX_NODE)

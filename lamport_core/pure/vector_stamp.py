@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from .. import _pickling
-from .._common import hints, vectors
+from .._common import hints, pydantic_fields, vectors
 from .._common.checks import MAX_COUNT
 from .._common.vectors import Causality, Counts, stamp_types
 from ._final import Final
@@ -105,6 +105,10 @@ class VectorStamp(Final, Mapping[str | int, int]):
 
     def __repr__(self) -> str:
         return f"VectorStamp({self._as_dict()})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source: object, _handler: object, /) -> hints.Any:
+        return pydantic_fields.vector_schema(cls)
 
     def __reduce__(self) -> tuple[hints.Any, ...]:
         return _pickling.public_class("VectorStamp"), (self._as_dict(),)

@@ -40,6 +40,8 @@ cdef inline object times_up_to(uint64_t last, uint64_t count):
 cdef object plan_batch(times, lc_atomic *counter, lc_batch *batch):
     """Return the array that `batch` points into."""
     cdef Py_buffer view
+    if not PyObject_CheckBuffer(times) and type(times) is not list:
+        times = batches.unwrap_column(times)
     if PyObject_CheckBuffer(times) and not isinstance(times, (bytes, bytearray)):
         try:
             PyObject_GetBuffer(times, &view, PyBUF_RECORDS_RO)

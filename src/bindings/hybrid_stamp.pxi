@@ -6,7 +6,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdint cimport uint64_t, uint8_t
 
 from lamport_core import _pickling
-from lamport_core._common import hybrid
+from lamport_core._common import hybrid, pydantic_fields
 
 
 @cython.final
@@ -79,6 +79,10 @@ cdef class HybridStamp:
 
     def __repr__(self):
         return f"HybridStamp({self.wall_ms}, {self.counter}, {self.own_node})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source, _handler, /):
+        return pydantic_fields.text_schema(cls)
 
     def __reduce__(self):
         return _pickling.public_class("HybridStamp"), tuple(self)

@@ -8,7 +8,7 @@ from libc.stdint cimport uint16_t, uint64_t, uint8_t
 from libc.string cimport memcpy
 
 from lamport_core import _pickling
-from lamport_core._common import checks, error_messages
+from lamport_core._common import checks, error_messages, pydantic_fields
 
 cdef extern from "stamp.h" nogil:
     enum:
@@ -136,6 +136,10 @@ cdef class Stamp:
 
     def __repr__(self):
         return f"Stamp({lc_time(self.packed)}, {lc_node(self.packed)})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source, _handler, /):
+        return pydantic_fields.text_schema(cls)
 
     def __reduce__(self):
         return _pickling.public_class("Stamp"), (lc_time(self.packed), lc_node(self.packed))

@@ -15,7 +15,7 @@ from cpython.unicode cimport PyUnicode_New
 from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t, uint8_t
 
 from lamport_core import _pickling
-from lamport_core._common import signatures, vectors
+from lamport_core._common import pydantic_fields, signatures, vectors
 
 cdef extern from "vector_forms.h":
     enum:
@@ -178,6 +178,10 @@ cdef class VectorStamp(VectorFields, Mapping):
 
     def __repr__(self):
         return f"VectorStamp({self._as_dict()})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source, _handler, /):
+        return pydantic_fields.vector_schema(cls)
 
     def __reduce__(self):
         return _pickling.public_class("VectorStamp"), (self._as_dict(),)
