@@ -9,10 +9,14 @@ from functools import partial
 from multiprocessing import Lock, RawValue, Value
 from time import time_ns
 from types import ModuleType
+from typing import Any
 
 import cereggii
 import kombu.clocks
 import numpy as np
+import pandas
+import polars
+import pyarrow
 from baselines import (
     HandWrittenClock,
     HeapqQueue,
@@ -21,10 +25,10 @@ from baselines import (
     PeerVector,
     PeerVectorClock,
 )
-from workloads import Workload, calls, delivery, no_queue, pair
+from workloads import Workload, calls, causal_delivery, causal_reverse, delivery, no_queue, pair
 
 import lamport_core.kombu
-from lamport_core import BACKEND, VectorClock, VectorStamp, _native, pure
+from lamport_core import BACKEND, _native, pure
 
 Row = dict[str, Workload]
 
@@ -91,23 +95,51 @@ def counts(nodes: int, base: int) -> dict[str, int]:
     return {f"node-{node}": base + node for node in range(nodes)}
 
 
-def on_compare(nodes: int) -> Row:
-    """Of ordered stamps, where every entry has to be read."""
+def on_compare(nodes: int, lacking: int = 0) -> Row:
+    """Of ordered stamps that were made apart, where every entry has to be read."""
     timed = partial(calls, count=60_000 // nodes)
-    a, b = counts(nodes, 1000), counts(nodes, 2000)
+    a, b = counts(nodes - lacking, 1000), counts(nodes, 2000)
     return {
-        "pure": timed("it.compare(arg)", partial(VectorStamp, a), VectorStamp(b)),
+        **twins(
+            lambda lib: timed("it.compare(arg)", partial(lib.VectorStamp, a), lib.VectorStamp(b))
+        ),
         "vectorclock": timed("it.compare(arg, False)", partial(PeerVector, a), PeerVector(b)),
     }
 
 
 def on_vector_recv(nodes: int) -> Row:
-    timed = partial(calls, count=20_000 // nodes)
+    """The clock has every node already, and shares no table of names with the stamp."""
+    timed = partial(calls, count=max(20_000 // nodes, 200))
     remote = counts(nodes, 1000)
+
+    def ours(lib: ModuleType) -> Workload:
+        make = partial(lib.VectorClock, "node-0", initial=lib.VectorStamp(counts(nodes, 1)))
+        return timed("it.recv(arg)", make, lib.VectorStamp(remote))
+
     return {
-        "pure": timed("it.recv(arg)", partial(VectorClock, "node-0"), VectorStamp(remote)),
+        **twins(ours),
         "vectorclock": timed("it.recv(arg)", partial(PeerVectorClock, "node-0"), remote),
         "in place": timed("it.recv(arg, False)", partial(PeerVectorClock, "node-0"), remote),
+    }
+
+
+def on_vector(statement: str, arg: Callable[[Any], object]) -> Row:
+    def ours(lib: ModuleType) -> Workload:
+        stamp = lib.VectorStamp(counts(8, 1000))
+        return calls(statement, lambda: stamp, arg(stamp), count=2000)
+
+    return twins(ours)
+
+
+def on_columns(times: np.ndarray) -> Row:
+    def ours(column: object) -> Workload:
+        return calls("it.recv_many(arg)", partial(_native.LamportClock, 1), column, len(times))
+
+    return {
+        "native": ours(times),
+        "Arrow": ours(pyarrow.array(times)),
+        "pandas": ours(pandas.Series(times)),
+        "Polars": ours(polars.Series(times)),
     }
 
 
@@ -153,6 +185,7 @@ ROWS: dict[str, Row] = {
     "recv_many, 10,000 int64": on_batch(TIMES),
     "recv_many, 10,000 int32": on_batch(TIMES.astype(np.int32)),
     "recv_many, a list of 10,000": on_batch(TIMES.tolist()),
+    "recv_many, a column of 100,000 int64": on_columns(np.tile(TIMES, 10)),
     "HybridClock.tick()": {
         **twins(lambda lib: calls("it.tick()", partial(lib.HybridClock, 1))),
         "time_ns() and a tick": calls(
@@ -160,7 +193,18 @@ ROWS: dict[str, Row] = {
         ),
     },
     **{f"vector compare, {nodes:,} nodes": on_compare(nodes) for nodes in (3, 64, 1000)},
+    "vector compare, 63 nodes with 64": on_compare(64, lacking=1),
     **{f"vector recv, {nodes:,} nodes": on_vector_recv(nodes) for nodes in (3, 64, 1000)},
+    "VectorStamp.parse, 8 nodes": on_vector("it.parse(arg)", str),
+    "VectorStamp.from_bytes, 8 nodes": on_vector("it.from_bytes(arg)", lambda it: it.to_bytes()),
+    **{
+        f"causal message, 8 nodes, {arrival}": twins(partial(causal_delivery, shuffled=shuffled))
+        for arrival, shuffled in [("in order", False), ("shuffled", True)]
+    },
+    **{
+        f"causal message, {count:,} in reverse": {"native": causal_reverse(_native, count)}
+        for count in (10_000, 1_000_000)
+    },
     "Stamp(time, node)": twins(lambda lib: calls("it(123456, 7)", lambda: lib.Stamp)),
     "HybridStamp(wall_ms, counter, node)": twins(
         lambda lib: calls("it(1_800_000_000_000, 3, 7)", lambda: lib.HybridStamp)

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 UNROLL = 20
@@ -96,3 +97,47 @@ def no_queue(drain_every: int, count: int = 6400) -> Workload:
         return run
 
     return Workload(count, prepare)
+
+
+def _causal_chain(lib: ModuleType, count: int) -> list[tuple[str, object]]:
+    """(sender, stamp) from 8 nodes. Each message follows the last, and its stamp is read apart."""
+    chance, stamp, messages = random.Random(1978), lib.VectorStamp({}), []
+    names = [f"node-{node}" for node in range(8)]
+    for sender in chance.choices(names, k=count):
+        stamp = stamp.increment(sender)
+        messages.append((sender, lib.VectorStamp.from_bytes(stamp.to_bytes())))
+    return messages
+
+
+def _causal_rounds(lib: ModuleType, count: int, make_rounds: Callable[[], list[Any]]) -> Workload:
+    def prepare() -> Callable[[], object]:
+        queue, rounds = lib.CausalOrder("reader"), make_rounds()
+
+        def run() -> None:
+            it, delivered = queue, 0
+            for arrivals in rounds:
+                for sender, stamp in arrivals:
+                    it.on_message(sender, stamp, b"payload")
+                delivered += len(it.deliverable())
+            assert delivered == count, "the queue must do the work that it is timed for"
+
+        return run
+
+    return Workload(count, prepare)
+
+
+def causal_delivery(lib: ModuleType, shuffled: bool, count: int = 6400) -> Workload:
+    """Drain after every 64 messages, which may be shuffled among themselves."""
+
+    @cache
+    def make_rounds() -> list[Any]:
+        messages, chance = _causal_chain(lib, count), random.Random(1978)
+        rounds = [messages[at : at + 64] for at in range(0, count, 64)]
+        return [chance.sample(it, len(it)) for it in rounds] if shuffled else rounds
+
+    return _causal_rounds(lib, count, make_rounds)
+
+
+def causal_reverse(lib: ModuleType, count: int) -> Workload:
+    """Every message is held until the last has come."""
+    return _causal_rounds(lib, count, cache(lambda: [_causal_chain(lib, count)[::-1]]))

@@ -100,6 +100,7 @@ if TYPE_CHECKING or BACKEND == "native":
 else:
     from .pure import FileClock, HybridClock, HybridStamp, IntClock, LamportClock, Stamp, TotalOrder
     from .pure.c_api import c_api
+    from .pure.causal_order import CausalOrder
     from .pure.kombu_counter import KombuCounter
     from .pure.log_graph import LogGraph, LogLookup, LogPlaces, LogReach
     from .pure.log_merge import LogMerger
@@ -113,7 +114,6 @@ else:
         unpack_batch,
         unpack_messages,
     )
-    from .pure.causal_order import CausalOrder
     from .pure.vector_clock import VectorClock
     from .pure.vector_log import VectorLog
     from .pure.vector_stamp import VectorStamp

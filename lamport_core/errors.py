@@ -32,7 +32,7 @@ class DecodeError(LamportError, ValueError):
 
 
 class OrderError(LamportError, ValueError):
-    """A message or a change of peers would break the total order."""
+    """A message or a change of peers would break the order of delivery."""
 
 
 class BacklogError(LamportError):

@@ -79,6 +79,8 @@ def test_three_processes_agree_on_a_balance(python):
 def test_the_code_on_a_page_runs(python, page, tmp_path):
     """A page's blocks form one program. A `print(...)  # text` comment must be what it prints."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    for library in re.findall(r"^(?:from|import) (django|msgspec|pydantic|sqlalchemy)", code, re.M):
+        import_or_skip(library)
     for address in set(re.findall(r"127\.0\.0\.1:\d+", code)):
         code = code.replace(address, f"127.0.0.1:{free_port()}")
     (tmp_path / "page.py").write_text(code, "utf-8")

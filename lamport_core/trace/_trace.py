@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .._backend import LogGraph, LogReach
-from .._common.vectors import Causality
 from .._common import checks
 from .._common.log_lines import Name
+from .._common.vectors import Causality
 from ..errors import TraceError
 from . import _exporting, _storing
 from ._events import Event

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import lamport_core
 from lamport_core import (
+    CausalOrder,
     FileClock,
     HybridClock,
     HybridStamp,
@@ -17,6 +18,8 @@ from lamport_core import (
     ShardedClock,
     Stamp,
     TotalOrder,
+    VectorClock,
+    VectorStamp,
     kombu,
 )
 from lamport_core._backend import make_stamps, pack_batch, unpack_batch, unpack_messages
@@ -35,6 +38,8 @@ def wrong_calls():
     values = [None, -1, 1, 2**64, "x", b"\xff" * 9, released, Hostile(), Stamp(1, 1), [1], Stamp]
     targets = [Stamp(1, 1), LamportClock(1), TotalOrder([1]), IntClock(), kombu.LamportClock()]
     targets += [FileClock("clock", 1), ShardedClock([1]), HybridClock(1), HybridStamp(1, 1, 1)]
+    values.append(VectorStamp({"x": 1}))
+    targets += [values[-1], VectorClock("x"), VectorClock.__new__(VectorClock), CausalOrder(1)]
     targets += [type(target) for target in targets]
     unsafe_anywhere = {"__class__", "__init_subclass__", "__setattr__", "__delattr__"}
     for target in targets:
@@ -161,6 +166,36 @@ def no_memory_for_a_batch():
             failures += result is None
             assert result in (None, expected)
     assert failures > 40
+
+
+def no_memory_in_causal_order():
+    """Whichever allocation fails, each message is delivered once when all are offered again."""
+    try:
+        from _testcapi import remove_mem_hooks, set_nomemory
+    except ImportError:
+        skip("this interpreter cannot make allocations fail")
+    if lamport_core.BACKEND == "pure":
+        skip("Python code can fail between any two steps")
+    messages = [("a", VectorStamp({"a": count}), count) for count in range(3000, 0, -1)]
+    failures = 0
+    for nth in [*range(20), *range(20, 3000, 197)]:
+        queue, first = CausalOrder("me"), []
+        for message in messages[:-10]:
+            queue.on_message(*message)
+        rest = iter(messages[-10:])
+        set_nomemory(nth, nth + 1)
+        try:
+            for sender, stamp, data in rest:
+                queue.on_message(sender, stamp, data)
+            first = queue.deliverable()
+        except MemoryError:
+            pass
+        remove_mem_hooks()
+        failures += len(first) < len(messages)
+        for message in messages:
+            queue.on_message(*message)
+        assert [data for _, data in first + queue.deliverable()] == list(range(1, 3001))
+    assert failures > 10
 
 
 def signals():

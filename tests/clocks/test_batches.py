@@ -5,7 +5,7 @@ from array import array
 
 import numpy as np
 import pytest
-from helpers import Index, in_threads
+from helpers import Index, import_or_skip, in_threads
 from hypothesis import given
 from hypothesis import strategies as st
 from reach import must_reach, reached
@@ -171,3 +171,42 @@ def test_batches_are_atomic_against_threads(lib):
     jobs = [lambda call=call: [list(call()) for _ in range(1000)] for call in [*calls, calls[0]]]
     batches = sorted(batch for result in in_threads(*jobs) for batch in result)
     assert [time for batch in batches for time in batch] == list(range(1, 151_001))
+
+
+def columns(values):
+    arrow, pandas, polars = map(import_or_skip, ["pyarrow", "pandas", "polars"])
+    return [
+        arrow.array([0, *values], arrow.int64())[1:],
+        arrow.array(values, arrow.int32()).dictionary_encode(),
+        arrow.chunked_array([values[:1], values[1:]], arrow.uint32()),
+        pandas.Series(values),
+        pandas.Series(values, dtype="Int64"),
+        pandas.Series(values, dtype="int64[pyarrow]"),
+        pandas.Index(values),
+        polars.Series(values),
+        polars.Series(values, dtype=polars.UInt16),
+    ]
+
+
+def test_a_dataframe_column_is_read_without_iterating(lib, monkeypatch):
+    monkeypatch.setattr("lamport_core._common.batches.items", None)
+    for column in columns([5, 2, 9]):
+        assert list(lib.LamportClock(1).recv_many(column)) == [6, 7, 10]
+
+
+def test_a_null_in_a_column_is_refused(lib):
+    clock = lib.LamportClock(1)
+    for column in columns([5, None, 9]):
+        with pytest.raises(TypeError, match=r"times\[1\]"):
+            clock.recv_many(column)
+    assert clock.time == 0
+
+
+def test_columns_of_other_types(lib):
+    pandas, polars = import_or_skip("pandas"), import_or_skip("polars")
+    clock = lib.LamportClock(1)
+    for wrong in pandas.DataFrame([[5, 2]]), polars.Series([1.0]), polars.Series(["1"]):
+        with pytest.raises(TypeError):
+            clock.recv_many(wrong)
+    assert list(clock.recv_many(pandas.Series([lib.Stamp(5, 0), 2]))) == [6, 7]
+    assert list(clock.recv_many(polars.Series([9], dtype=polars.Int128))) == [10]

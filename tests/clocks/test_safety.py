@@ -15,7 +15,23 @@ def exercise(lib, payload, big, buffer):
     stamp = lib.Stamp(big, 0)
     for _ in range(40):
         queue.on_message(clock.send(), payload)
+    vector, causal = lib.VectorStamp({"a": big, "é": 1, big: 2}), lib.CausalOrder(0, max_pending=3)
     for call, *arguments in [
+        (lib.VectorStamp, {"a": payload}),
+        (lib.VectorStamp.parse, str(vector)),
+        (lib.VectorStamp.parse, '{"a":1}'),
+        (lib.VectorStamp.from_bytes, vector.to_bytes()),
+        (lib.VectorStamp.from_bytes, buffer),
+        (hash, vector.increment("b") | vector.increment(big)),
+        (vector.get, "b", payload),
+        (lib.VectorClock(big, initial=vector).recv, vector),
+        (lib.VectorClock("a").recv, lib.VectorStamp({"a": 2**63 - 1})),
+        (causal.on_message, "b", lib.VectorStamp({"b": 1}), payload),
+        (causal.deliverable,),
+        (causal.on_message, "c", lib.VectorStamp({"c": 1}), payload),
+        *[(causal.on_message, sender, vector, payload) for sender in ("a", "a", "b", big, "é")],
+        (causal.send,),
+        (repr, causal),
         (lib.Stamp, big, big),
         (lib.Stamp, payload, 0),
         (lib.Stamp.from_key, big),
@@ -85,6 +101,7 @@ def test_nothing_leaks_on_any_path(lib):
         "resurrection",
         "no_memory",
         "no_memory_for_a_batch",
+        "no_memory_in_causal_order",
         "signals",
         "interrupts",
     ],

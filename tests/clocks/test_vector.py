@@ -1,14 +1,17 @@
 import copy
+import gc
 import json
 import pickle
+import tracemalloc
+from collections.abc import Mapping
 
 import pytest
-from helpers import in_threads
+from helpers import in_threads, outcome
 from hypothesis import given
 from hypothesis import strategies as st
 from reach import must_reach, reached
 
-from lamport_core import Causality, ClockOverflowError, DecodeError, VectorClock, VectorStamp
+from lamport_core import Causality, ClockOverflowError, DecodeError, _native, pure
 
 counts = st.dictionaries(st.sampled_from(["a", "é", "", "007", 0, 7]), st.integers(0, 3))
 
@@ -17,8 +20,8 @@ counts = st.dictionaries(st.sampled_from(["a", "é", "", "007", 0, 7]), st.integ
 @given(
     st.lists(st.tuples(st.integers(0, 3), st.none() | st.integers(0, 100)), min_size=8, max_size=30)
 )
-def test_stamps_show_exactly_what_happened_before(steps):
-    clocks = [VectorClock(node) for node in ("a", "b", 0, 1)]
+def test_stamps_show_exactly_what_happened_before(lib, steps):
+    clocks = [lib.VectorClock(node) for node in ("a", "b", 0, 1)]
     stamps, pasts, last = [], [], {}
     for node, source in steps:
         parents = [last[node]] if node in last else []
@@ -40,8 +43,8 @@ def test_stamps_show_exactly_what_happened_before(steps):
             assert (a < b, a > b, a <= b, a >= b) == (before, after, before or same, after or same)
 
 
-def test_zero_entries_do_not_count():
-    a, b = VectorStamp({"a": 3}), VectorStamp({"a": 3, "b": 0})
+def test_zero_entries_do_not_count(lib):
+    a, b = lib.VectorStamp({"a": 3}), lib.VectorStamp({"a": 3, "b": 0})
     assert (a == b, hash(a) == hash(b), a.compare(b), dict(b)) == (
         True,
         True,
@@ -51,28 +54,28 @@ def test_zero_entries_do_not_count():
 
 
 @given(counts, counts)
-def test_the_union_is_the_entrywise_maximum(a, b):
+def test_the_union_is_the_entrywise_maximum(lib, a, b):
     expected = {node: max(a.get(node, 0), b.get(node, 0)) for node in {*a, *b}}
-    assert VectorStamp(a) | VectorStamp(b) == VectorStamp(expected)
+    assert lib.VectorStamp(a) | lib.VectorStamp(b) == lib.VectorStamp(expected)
 
 
 @given(counts)
-def test_round_trips(mapping):
-    stamp = VectorStamp(mapping)
-    through_json = VectorStamp(json.loads(json.dumps(dict(stamp))))
-    for other in through_json, VectorStamp.parse(str(stamp)), pickle.loads(pickle.dumps(stamp)):
+def test_round_trips(lib, mapping):
+    stamp = lib.VectorStamp(mapping)
+    through_json = lib.VectorStamp(json.loads(json.dumps(dict(stamp))))
+    for other in through_json, lib.VectorStamp.parse(str(stamp)), pickle.loads(pickle.dumps(stamp)):
         assert (other, hash(other)) == (stamp, hash(stamp))
 
 
-def test_the_stored_forms():
-    stamp = VectorStamp({"b": 1, 7: 2})
+def test_the_stored_forms(lib):
+    stamp = lib.VectorStamp({"b": 1, 7: 2})
     assert (str(stamp), stamp["7"], stamp.get("c")) == ('{"7":2,"b":1}', 2, None)
     assert pickle.loads(b"clamport_core\nVectorStamp\n((dVb\nI1\nsI7\nI2\nstR.") == stamp
 
 
-def test_a_stamp_does_not_change():
-    source, clock = {"a": 1}, VectorClock("b")
-    stamp = VectorStamp(source)
+def test_a_stamp_does_not_change(lib):
+    source, clock = {"a": 1}, lib.VectorClock("b")
+    stamp = lib.VectorStamp(source)
     source["a"] = 2
     first = clock.recv(stamp)
     clock.send()
@@ -84,24 +87,145 @@ def test_a_stamp_does_not_change():
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: VectorStamp({"a": -1}), ValueError, "from 0"),
-        (lambda: VectorStamp({"a": 1.5}), TypeError, "integer"),
-        (lambda: VectorStamp({7: 1, "7": 2}), ValueError, "one node twice"),
-        (lambda: VectorStamp('{"a":1}'), TypeError, "VectorStamp.parse"),
-        (lambda: VectorStamp.parse("[1]"), DecodeError, "such as"),
-        (lambda: VectorStamp.parse(b"\xff{"), DecodeError, "such as"),
-        (lambda: VectorClock(None), TypeError, "str or an integer"),
-        (lambda: VectorClock("a").recv({"a": 1}), TypeError, "a VectorStamp"),
-        (lambda: VectorClock("a").recv(VectorStamp({"a": 2**63 - 1})), ClockOverflowError, "past"),
-        (lambda: copy.copy(VectorClock("a")), TypeError, "same stamps"),
+        (lambda lib: lib.VectorStamp({"a": -1}), ValueError, "from 0"),
+        (lambda lib: lib.VectorStamp({"a": 1.5}), TypeError, "integer"),
+        (lambda lib: lib.VectorStamp({7: 1, "7": 2}), ValueError, "one node twice"),
+        (lambda lib: lib.VectorStamp('{"a":1}'), TypeError, "VectorStamp.parse"),
+        (lambda lib: lib.VectorStamp.parse("[1]"), DecodeError, "such as"),
+        (lambda lib: lib.VectorStamp.parse(b"\xff{"), DecodeError, "such as"),
+        (lambda lib: lib.VectorClock(None), TypeError, "str or an integer"),
+        (lambda lib: lib.VectorClock("a").recv({"a": 1}), TypeError, "a VectorStamp"),
+        (
+            lambda lib: lib.VectorClock("a").recv(lib.VectorStamp({"a": 2**63 - 1})),
+            ClockOverflowError,
+            "past",
+        ),
+        (lambda lib: copy.copy(lib.VectorClock("a")), TypeError, "same stamps"),
     ],
 )
-def test_refusals(call, error, words):
+def test_refusals(lib, call, error, words):
     with pytest.raises(error, match=words):
-        call()
+        call(lib)
 
 
-def test_threads_lose_and_repeat_nothing(frequent_switches):
-    clock = VectorClock("a")
+def test_threads_lose_and_repeat_nothing(lib, frequent_switches):
+    clock = lib.VectorClock("a")
     results = in_threads(*[lambda: [clock.tick()["a"] for _ in range(1000)]] * 4)
     assert sorted(count for counts in results for count in counts) == list(range(1, 4001))
+
+
+def test_threads_that_bring_new_nodes(lib, frequent_switches):
+    clock = lib.VectorClock("a")
+
+    def work(name):
+        return [clock.recv(lib.VectorStamp({f"{name}{at % 20}": at}))["a"] for at in range(1, 301)]
+
+    results = in_threads(*[lambda name=name: work(name) for name in "wxyz"])
+    assert sorted(count for counts in results for count in counts) == list(range(1, 1201))
+    assert (len(clock.stamp), sum(clock.stamp.values())) == (81, 1200 + 4 * sum(range(281, 301)))
+
+
+def test_a_clock_resumes_and_learns_without_an_event(lib):
+    clock = lib.VectorClock("a", initial=lib.VectorStamp({"a": 5, "b": 1}))
+    assert clock.merge(lib.VectorStamp({"a": 2, "c": 4})) is None
+    assert clock.stamp == {"a": 5, "b": 1, "c": 4}
+    assert clock.tick() == clock.stamp == {"a": 6, "b": 1, "c": 4}
+    with pytest.raises(ClockOverflowError):
+        clock.recv(lib.VectorStamp({"a": 2**63 - 1, "d": 1}))
+    assert clock.stamp == {"a": 6, "b": 1, "c": 4}
+
+
+def test_a_stamp_is_a_mapping(lib):
+    stamp = lib.VectorStamp({"b": 1, 7: 2})
+    assert isinstance(stamp, Mapping)
+    assert (list(stamp.items()), "7" in stamp, None in stamp) == ([(7, 2), ("b", 1)], True, False)
+    match stamp:
+        case {"b": count}:
+            assert count == 1
+        case _:
+            pytest.fail("it does not match as a mapping")
+
+
+names = st.sampled_from(["a", "ab", "node-10", "7", "07", str(2**63), 7, 10, 2**63 - 1, "\ud800"])
+any_count = st.integers(0, 3) | st.integers(0, 2**63 - 1)
+wide_counts = st.dictionaries(names | st.text(max_size=3), any_count, max_size=6).filter(
+    lambda it: len(set(map(str, it))) == len(it)
+)
+
+
+@given(wide_counts, wide_counts, names)
+def test_the_twins_agree(a, b, node):
+    def results(lib, other_lib):
+        mine, theirs = lib.VectorStamp(a), other_lib.VectorStamp(b)
+        both, clock = mine | theirs, lib.VectorClock(node, initial=theirs)
+        return [
+            (repr(both), str(both), both.to_bytes(), hash(both), pickle.dumps(both)),
+            (mine.compare(theirs), both.compare(mine), mine == theirs, mine != b, both >= theirs),
+            (mine.get(node), node in mine, outcome(mine.__getitem__, node), len(mine)),
+            (outcome(mine.increment, node), outcome(clock.recv, mine), repr(clock)),
+        ]
+
+    assert results(_native, _native) == results(_native, pure) == results(pure, _native)
+    assert results(_native, _native) == results(pure, pure)
+
+
+@given(wide_counts)
+def test_equal_stamps_have_equal_bytes_that_read_back(lib, mapping):
+    stamp = lib.VectorStamp(mapping)
+    data = stamp.to_bytes()
+    assert lib.VectorStamp({str(it): mapping[it] for it in reversed(mapping)}).to_bytes() == data
+    assert lib.VectorStamp.from_bytes(data) == lib.VectorStamp.from_bytes(bytearray(data)) == stamp
+    assert lib.VectorStamp.parse(str(stamp)) == stamp
+    for wrong in [data + b"\0", *(data[:size] for size in range(len(data)))]:
+        with pytest.raises(DecodeError):
+            lib.VectorStamp.from_bytes(wrong)
+
+
+@must_reach(read=100, refused=500)
+@given(wide_counts, st.sampled_from(b'\0\1\2\x80\xff0179a-e.,:"{}\\ '))
+def test_the_twins_agree_on_damaged_bytes_and_text(mapping, byte):
+    stamp = pure.VectorStamp(mapping)
+    for method, data in ("from_bytes", stamp.to_bytes()), ("parse", str(stamp).encode()):
+        for at in range(min(len(data) + 1, 24)):
+            for damaged in (data[:at] + bytes([byte]) + data[at + skip :] for skip in (0, 1)):
+                result = outcome(getattr(_native.VectorStamp, method), damaged)
+                assert result == outcome(getattr(pure.VectorStamp, method), damaged)
+                assert result[0] in ("VectorStamp", DecodeError)
+                reached("refused" if result[0] is DecodeError else "read")
+                if result[0] is not DecodeError and method == "from_bytes":
+                    assert _native.VectorStamp.from_bytes(damaged).to_bytes() == damaged
+
+
+def test_the_byte_form_and_its_limits(lib):
+    assert lib.VectorStamp({"b": 300, 7: 2}).to_bytes().hex(" ") == "01 02 01 37 02 01 62 ac 02"
+    largest = lib.VectorStamp(dict.fromkeys(range(2**16), 1))
+    assert lib.VectorStamp.from_bytes(largest.to_bytes()) == largest
+    for too_large in largest.increment("a"), lib.VectorStamp({"a" * 2**24: 1}):
+        with pytest.raises(ValueError, match="Store its text"):
+            too_large.to_bytes()
+    for data, words in (b"\1\x81\x80\4", "0 to 65536"), (bytes(2**24 + 1), "limit of 16777216"):
+        with pytest.raises(DecodeError, match=words):
+            lib.VectorStamp.from_bytes(data)
+
+
+@pytest.mark.parametrize(
+    "text", ['{"a":true}', '{"a":1,"a":2}', '{"a":0,"\\u0061":2}', '{"a":1.0}', '{"a":1,}', "{}}"]
+)
+def test_parse_is_strict(lib, text):
+    with pytest.raises(DecodeError):
+        lib.VectorStamp.parse(text)
+
+
+def test_names_that_no_stamp_holds_take_no_memory(lib):
+    def churn(start):
+        for at in range(start, start + 2000):
+            lib.VectorClock(f"own-{at}").recv(lib.VectorStamp.parse(f'{{"other-{at}":1}}'))
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        before = churn(0)
+        assert churn(2000) - before < 10_000
+    finally:
+        tracemalloc.stop()
