@@ -203,7 +203,7 @@ ROWS: dict[str, Row] = {
     },
     **{
         f"causal message, {count:,} in reverse": {"native": causal_reverse(_native, count)}
-        for count in (10_000, 1_000_000)
+        for count in (10_000, 100_000, 1_000_000)
     },
     "Stamp(time, node)": twins(lambda lib: calls("it(123456, 7)", lambda: lib.Stamp)),
     "HybridStamp(wall_ms, counter, node)": twins(

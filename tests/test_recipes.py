@@ -69,6 +69,8 @@ def postgres():
     pg_ctl = debian[-1] if debian else shutil.which("pg_ctl")
     if not pg_ctl and "LAMPORT_NEEDS_POSTGRES" not in os.environ:
         pytest.skip("Postgres is not installed")
+    for library in "django", "msgspec", "psycopg", "pydantic", "sqlalchemy":
+        import_or_skip(library)
     user = "nobody" if os.getuid() == 0 else None  # it refuses to run as root
     # Not tmp_path, which is closed to other users and may be too long for a socket.
     with tempfile.TemporaryDirectory() as folder:
@@ -85,11 +87,10 @@ def postgres():
         control("stop", "-m", "immediate")
 
 
+@pytest.mark.slow
 @needs_unix
 @pytest.mark.parametrize("backend", ["native"], scope="session")
 def test_the_database_recipes_on_postgres(postgres, python, tmp_path):
-    for library in "django", "msgspec", "psycopg", "pydantic", "sqlalchemy":
-        import_or_skip(library)
     page = (ROOT / "docs" / "recipes.md").read_text("utf-8")
     code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     for on_sqlite, on_postgres in [

@@ -38,7 +38,6 @@ class CausalOrder(Final):
     Past `max_pending` held messages, more raise BacklogError.
     """
 
-    __module__ = "lamport_core"
     __slots__ = (
         "__weakref__",
         "_arrived",
@@ -200,9 +199,9 @@ class CausalOrder(Final):
             self._waiters.clear()
 
     def _take(self) -> list[tuple[VectorStamp, Any]]:
-        taken = [(stamp, data) for _, stamp, data, _ in self._ready]
-        self._delivered.update([name for name, _, _, _ in self._ready])
-        self._ready = []
+        ready, self._ready = self._ready, []
+        taken = [(stamp, data) for _, stamp, data, _ in ready]
+        self._delivered.update([name for name, _, _, _ in ready])
         return taken
 
     def _first_gaps(self) -> Counts:

@@ -24,7 +24,7 @@ class VectorStamp(Final, Mapping[str | int, int]):
     __module__ = "lamport_core"
     __slots__ = ("_counts", "_total")
 
-    _counts: Counts
+    _counts: dict[str | int, int]
     _total: int
 
     def __new__(cls, mapping: Mapping[hints.Any, int]) -> VectorStamp:

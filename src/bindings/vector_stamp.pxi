@@ -1,7 +1,7 @@
 # A stamp's table of nodes lies in a bytes object, which stamps share, and its counts lie after its
 # own fields. A stamp is written only before anyone else can see it.
 #
-# Uses: counter, internals
+# Uses: counter, internals, stamp
 
 from collections.abc import Mapping
 

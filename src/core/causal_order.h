@@ -145,8 +145,8 @@ static inline void lc_causal_build_seen(const lc_causal *order, lc_builder *buil
 /* The hash table, with linear probing */
 
 static inline size_t lc_held_home(const lc_causal *order, lc_message_id id) {
-    return (size_t)lc_mix(lc_name_seed + ((uint64_t)id.node << 32), id.count) &
-           (order->slot_count - 1);
+    uint64_t hash = lc_mix(lc_name_seed + ((uint64_t)id.node << 32), id.count);
+    return (size_t)hash & (order->slot_count - 1);
 }
 
 /* The slot of this message, or the free one where it belongs. */

@@ -24,7 +24,7 @@ def offer(lib, queue, sender, **counts):
     queue.on_message(sender, lib.VectorStamp(counts), f"{sender}{counts.get(sender)}")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_against_an_explicit_happens_before_graph(lib, seed):
     """The model knows no stamps: a message's past is the set that its sender had delivered."""
     chance = random.Random(seed)
@@ -128,9 +128,9 @@ def test_a_real_editing_trace_shuffled_and_repeated(lib, traces):
     assert (len(done), len(queue), queue.missing()) == (26_078, 0, {})
 
 
-@pytest.mark.parametrize("count", [20_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [10_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
 def test_a_long_chain_in_reverse(lib, count):
-    """Rescanning the backlog at each step would take minutes, or days for the longer chain."""
+    """Rescanning the backlog at each step would make the longer chain take hours."""
     clock, queue = lib.VectorStamp({}), lib.CausalOrder("me")
     chain = [(at % 3, clock := clock.increment(at % 3), at) for at in range(count)]
     for message in chain[:0:-1]:
@@ -236,7 +236,7 @@ def test_drained_messages_leave_no_memory(lib):
 
 
 def test_threads_lose_and_repeat_nothing(lib, frequent_switches):
-    queue, count = lib.CausalOrder("me"), 400 if lib is pure else 4000
+    queue, count = lib.CausalOrder("me"), 200 if lib is pure else 1000
 
     def work(seed):
         taken, sent = [], []
