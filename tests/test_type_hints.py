@@ -70,7 +70,7 @@ def test_every_public_hint_resolves_without_importing_matplotlib(python):
     one_of_each_kind = {
         "Stamp",
         "Stamp.parse",
-        "VectorClock.node",
+        "pure.VectorClock.node",
         "pure.FileClock.__new__",
         "kombu.LamportClock.adjust",
         "group.NatsGroup.lock",
