@@ -86,9 +86,12 @@ static inline PyObject *lc_method_for(PyObject *type, PyObject *method) {
 }
 
 /* An empty list with room, and an append that uses the room without a call. A message, with 8 peers
- * and a drain every 64: 62 against 71. */
+ * and a drain every 64: 62 against 71.
+ *
+ * Without a GIL the list gets no room: if that allocation fails, PyList_New in 3.14t frees a
+ * pointer that it never set. */
 static inline PyObject *lc_new_list(Py_ssize_t room) {
-    PyObject *list = PyList_New(room);
+    PyObject *list = PyList_New(LC_HAS_GIL ? room : 0);
     if (list) Py_SET_SIZE(list, 0);
     return list;
 }
