@@ -8,6 +8,7 @@ annotations`, and nothing is loaded until someone evaluates that.
 
 __all__ = [
     "Any",
+    "DateTime",
     "IntArray",
     "NoReturn",
     "ReadableBuffer",
@@ -19,10 +20,12 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from array import array
+    from datetime import datetime
     from typing import Any, NoReturn, Self, SupportsIndex
 
     from _typeshed import ReadableBuffer, StrOrBytesPath
 
+    DateTime = datetime
     IntArray = array[int]
 else:
 
@@ -32,12 +35,14 @@ else:
         import collections.abc
         import typing
         from array import array
+        from datetime import datetime
         from mmap import mmap
         from os import PathLike
 
         # Python 3.11 has no type for "any buffer", and cannot evaluate array[int].
         standard_buffers = bytes | bytearray | memoryview | array | mmap
         not_in_typing = {
+            "DateTime": datetime,
             "IntArray": array[int] if hasattr(array, "__class_getitem__") else array,
             "ReadableBuffer": getattr(collections.abc, "Buffer", standard_buffers),
             "StrOrBytesPath": str | bytes | PathLike[str] | PathLike[bytes],

@@ -12,9 +12,14 @@ from .checks import ANY_JUMP, MAX_COUNT, MAX_NODE, MAX_TIME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from datetime import datetime
     from typing import Any
 
 MAX_WORD = 2**64 - 2  # so that adding one cannot wrap
+
+# A clock warns when it is this much further ahead than its peers allow. A smaller lead, as from a
+# leap second, is gone before anyone could act on a warning.
+_PASSING_LEAD_MS = 10_000
 
 stamp_types: list[type] = []  # each backend adds its HybridStamp
 
@@ -24,11 +29,30 @@ def checked(wall_ms: object, counter: object, node: object) -> tuple[int, int]:
     return word | checks.integer(counter, "counter", MAX_NODE), checks.node(node)
 
 
-def word_and_node(stamp: Any) -> tuple[int, int]:
+def word_and_node(stamp: Any, name: str = "stamp") -> tuple[int, int]:
     if type(stamp) not in stamp_types:
         hint = " Read text with HybridStamp.parse." if isinstance(stamp, str | bytes) else ""
-        raise checks.wrong_type("stamp", "a HybridStamp", stamp, hint)
+        raise checks.wrong_type(name, "a HybridStamp", stamp, hint)
     return checked(*stamp)
+
+
+def initial_word(stamp: object) -> int:
+    word = 0 if stamp is None else word_and_node(stamp, "initial")[0]
+    if word > MAX_WORD:
+        raise overflow()
+    return word
+
+
+def to_datetime(wall_ms: int) -> datetime:
+    from datetime import UTC, datetime, timedelta  # seldom needed, so not at every import
+
+    try:
+        return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=wall_ms)
+    except OverflowError:
+        raise OverflowError(
+            f"wall_ms {wall_ms} is past the year 9999, the last that a datetime holds. "
+            "Use wall_ms itself."
+        ) from None
 
 
 def parse(text: object) -> tuple[int, int]:
@@ -52,12 +76,14 @@ def from_bytes(data: object) -> tuple[int, int]:
     return int.from_bytes(window[:8]), int.from_bytes(window[8:])
 
 
-def checked_options(max_drift_ms: object, now_ms: object) -> int:
+def checked_options(max_drift_ms: object, now_ms: object) -> tuple[int, int]:
+    """How far ahead of the wall clock a remote stamp may be, and the clock without a warning."""
     if now_ms is not None and not callable(now_ms):
         raise checks.wrong_type("now_ms", "a function that returns milliseconds", now_ms)
     if max_drift_ms is None:
-        return ANY_JUMP
-    return checks.integer(max_drift_ms, "max_drift_ms", MAX_COUNT, " None turns the check off.")
+        return ANY_JUMP, ANY_JUMP
+    drift_ms = checks.integer(max_drift_ms, "max_drift_ms", MAX_COUNT, " None turns the check off.")
+    return drift_ms, drift_ms + _PASSING_LEAD_MS
 
 
 def checked_now(value: object) -> int:
@@ -69,6 +95,18 @@ def drift(remote_ms: int, now_ms: int, max_drift_ms: int) -> ClockJumpError:
     return ClockJumpError(
         f"the remote wall time {remote_ms} is {remote_ms - now_ms} ms ahead of this one "
         f"({now_ms}), past max_drift_ms={max_drift_ms}. Check both machines' clocks, or raise it."
+    )
+
+
+def far_ahead(own_ms: int, now_ms: int) -> str:
+    from datetime import timedelta
+
+    lead_ms = own_ms - now_ms
+    return (
+        f"this hybrid clock ({own_ms}) is {lead_ms} ms ahead of the wall clock ({now_ms}), so "
+        f"peers may refuse its stamps for {timedelta(seconds=lead_ms // 1000)}. If the wall clock "
+        "is wrong now, set it. If it was wrong before, discard the stamps from that time and "
+        "start a new clock, without this one's file or last stamp."
     )
 
 

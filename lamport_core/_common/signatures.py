@@ -25,8 +25,15 @@ class FileClock:
 
 
 class HybridClock:
-    def __new__(cls, node: object, *, max_drift_ms: object = 500, now_ms: object = None) -> Any:
-        return node, max_drift_ms, now_ms
+    def __new__(
+        cls,
+        node: object,
+        *,
+        max_drift_ms: object = 500,
+        now_ms: object = None,
+        initial: object = None,
+    ) -> Any:
+        return node, max_drift_ms, now_ms, initial
 
 
 class TotalOrder:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from time import time_ns
 
 from .._common import checks, error_messages, hints, hybrid
 from .._common.checks import ANY_JUMP
@@ -12,6 +11,7 @@ from ._final import Final
 from .counter import Counter
 from .hybrid_stamp import HybridStamp, key_of, new_hybrid_stamp
 from .stamp import allocate
+from .wall import Wall, time_before_event
 
 
 class HybridClock(Final):
@@ -19,14 +19,14 @@ class HybridClock(Final):
 
     A remote stamp more than `max_drift_ms` in the future raises ClockJumpError;
     None turns that check off. `now_ms` replaces the system's wall clock.
+    `initial` is this node's last stamp before a restart: all new ones are higher.
     """
 
-    __slots__ = ("__weakref__", "_counter", "_max_drift_ms", "_node", "_now_ms")
+    __slots__ = ("__weakref__", "_counter", "_node", "_wall")
 
     _counter: Counter
-    _max_drift_ms: int
     _node: int
-    _now_ms: Callable[[], hints.SupportsIndex] | None
+    _wall: Wall
 
     def __new__(
         cls,
@@ -34,11 +34,12 @@ class HybridClock(Final):
         *,
         max_drift_ms: hints.SupportsIndex | None = 500,
         now_ms: Callable[[], hints.SupportsIndex] | None = None,
+        initial: HybridStamp | None = None,
     ) -> HybridClock:
         self = allocate(cls)
         self._node = checks.node(node)
-        self._max_drift_ms, self._now_ms = hybrid.checked_options(max_drift_ms, now_ms), now_ms
-        self._counter = Counter(0, ANY_JUMP, hybrid.MAX_WORD)
+        self._wall = Wall(max_drift_ms, now_ms)
+        self._counter = Counter(hybrid.initial_word(initial), ANY_JUMP, hybrid.MAX_WORD)
         return self
 
     @property
@@ -48,15 +49,19 @@ class HybridClock(Final):
 
     def tick(self) -> HybridStamp:
         """Count a local event and return its stamp."""
-        return self._stamp_event(0)
+        return new_hybrid_stamp(self._advance(0, 1), self._node)
 
     def send(self) -> HybridStamp:
         """Count the sending of a message and return the stamp for it to carry."""
-        return self._stamp_event(0)
+        return new_hybrid_stamp(self._advance(0, 1), self._node)
 
     def recv(self, stamp: HybridStamp) -> HybridStamp:
         """Count the receipt of a message with this stamp, and return the receipt's."""
-        return self._stamp_event(key_of(stamp) >> 16)
+        return new_hybrid_stamp(self._advance(key_of(stamp) >> 16, 1), self._node)
+
+    def merge(self, stamp: HybridStamp) -> None:
+        """Move up to this stamp without counting an event."""
+        self._advance(key_of(stamp) >> 16, 0)
 
     def __repr__(self) -> str:
         return f"<HybridClock at {new_hybrid_stamp(self._counter.time, self._node)}>"
@@ -64,17 +69,12 @@ class HybridClock(Final):
     def __reduce__(self) -> hints.NoReturn:
         raise error_messages.clock_copy("HybridClock")
 
-    def _stamp_event(self, remote: int) -> HybridStamp:
-        if self._counter.forked:
-            self._counter.warn_of_fork(stacklevel=4)
-        source = self._now_ms
-        now = time_ns() // 1_000_000 if source is None else hybrid.checked_now(source())
-        # If the wall clock has stepped back, a stamp can be far ahead of it and still not be ahead
-        # of this clock. Such a stamp is accepted.
-        if (remote >> 16) - now > self._max_drift_ms and remote > self._counter.time:
-            raise hybrid.drift(remote >> 16, now, self._max_drift_ms)
+    def _advance(self, remote: int, events: int) -> int:
+        counter = self._counter
+        if counter.forked:
+            counter.warn_of_fork(stacklevel=4)
+        now = self._wall.read(counter.time, remote)
         try:
-            word = self._counter.advance(max(remote, (now << 16) - 1), 1)
+            return counter.advance(time_before_event(remote, now) if events else remote, events)
         except ClockOverflowError:
             raise hybrid.overflow() from None
-        return new_hybrid_stamp(word, self._node)

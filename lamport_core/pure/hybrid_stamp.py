@@ -45,6 +45,11 @@ class HybridStamp(Final):
         """The node that issued the stamp, from 0 to MAX_NODE."""
         return self._key & MAX_NODE
 
+    @property
+    def datetime(self) -> hints.DateTime:
+        """`wall_ms` as a datetime in UTC. Past the year 9999 it raises OverflowError."""
+        return hybrid.to_datetime(self._key >> 32)
+
     @staticmethod
     def parse(text: str | hints.ReadableBuffer) -> HybridStamp:
         """Read the form that `str` gives, such as "1800000000000:3@7", or raise DecodeError."""
@@ -79,6 +84,9 @@ class HybridStamp(Final):
 
     def __iter__(self) -> Iterator[int]:
         return iter((self.wall_ms, self.counter, self.node))
+
+    def __bytes__(self) -> bytes:
+        return self.to_bytes()
 
     def __str__(self) -> str:
         return f"{self.wall_ms}:{self.counter}@{self.node}"

@@ -126,6 +126,9 @@ class Stamp(Final):
     def __iter__(self) -> Iterator[int]:
         return iter((self._key >> 16, self._key & MAX_NODE))
 
+    def __bytes__(self) -> bytes:
+        return self.to_bytes()
+
     def __str__(self) -> str:
         return f"{self._key >> 16}@{self._key & MAX_NODE}"
 

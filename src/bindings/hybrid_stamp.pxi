@@ -41,6 +41,11 @@ cdef class HybridStamp:
         """The node that issued the stamp, from 0 to MAX_NODE."""
         return self.own_node
 
+    @property
+    def datetime(self):
+        """`wall_ms` as a datetime in UTC. Past the year 9999 it raises OverflowError."""
+        return hybrid.to_datetime(self.word >> 16)
+
     @staticmethod
     def parse(text):
         """Read the form that `str` gives, such as "1800000000000:3@7", or raise DecodeError."""
@@ -73,6 +78,9 @@ cdef class HybridStamp:
 
     def __iter__(self):
         return iter((self.wall_ms, self.counter, self.own_node))
+
+    def __bytes__(self):
+        return self.to_bytes()
 
     def __str__(self):
         return f"{self.wall_ms}:{self.counter}@{self.own_node}"

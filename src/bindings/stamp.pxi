@@ -126,6 +126,9 @@ cdef class Stamp:
     def __iter__(self):
         return iter((lc_time(self.packed), lc_node(self.packed)))
 
+    def __bytes__(self):
+        return self.to_bytes()
+
     def __str__(self):
         cdef char[LC_TEXT_SIZE] digits
         cdef char *end = digits + sizeof(digits)

@@ -3,6 +3,7 @@ import gc
 import pickle
 import time
 import weakref
+from datetime import UTC, datetime
 
 import pytest
 from helpers import in_threads, needs_fork
@@ -59,10 +60,80 @@ def test_its_own_past_is_accepted_after_the_wall_steps_back(lib):
         clock.recv(lib.HybridStamp(10_000, 2, 2))
 
 
+def test_a_restart_behind_the_last_stamp_goes_on_from_it(lib):
+    last = _native.HybridClock(1, now_ms=lambda: 10_000).tick()
+    clock = lib.HybridClock(1, now_ms=lambda: 9000, initial=last)
+    assert [str(clock.tick()), str(clock.recv(last))] == ["10000:1@1", "10000:2@1"]
+    assert lib.HybridClock(1, now_ms=lambda: 20_000, initial=last).tick().wall_ms == 20_000
+    with pytest.raises(TypeError, match=r"initial must be a HybridStamp, got str.*parse"):
+        lib.HybridClock(1, initial=str(last))
+
+
+def test_merging_is_no_event_and_is_checked_for_drift(lib):
+    clock = lib.HybridClock(1, now_ms=lambda: 100)
+    clock.merge(lib.HybridStamp(5, 0, 2))
+    assert clock.tick() == lib.HybridStamp(100, 0, 1)
+    clock.merge(lib.HybridStamp(600, 3, 2))
+    with pytest.raises(ClockJumpError, match="501 ms ahead"):
+        clock.merge(lib.HybridStamp(601, 0, 2))
+    assert clock.tick() == lib.HybridStamp(600, 4, 1)
+
+
+YEAR_MS = 365 * 86_400_000
+
+
+def test_a_wall_clock_that_was_a_year_ahead_gives_one_warning(lib):
+    clock = lib.HybridClock(1, now_ms=lambda: wall)
+    for start in 1000, 1000 + 2 * YEAR_MS:  # and another, if it happens again after that year
+        wall = start + YEAR_MS
+        stamps = [clock.tick()]
+        wall = start
+        with pytest.warns(
+            RuntimeWarning, match=rf"{YEAR_MS} ms ahead.*365 days.*new clock"
+        ) as seen:
+            stamps += clock.tick(), clock.send(), clock.recv(stamps[0])
+        assert [warning.filename for warning in seen] == [__file__]
+        assert stamps == sorted(set(stamps))
+
+
+@pytest.mark.parametrize(("max_drift_ms", "lead_ms"), [(500, 10_500), (None, YEAR_MS)])
+def test_a_lead_that_passes_soon_or_is_allowed_gives_no_warning(lib, max_drift_ms, lead_ms):
+    wall = lead_ms
+    clock = lib.HybridClock(1, max_drift_ms=max_drift_ms, now_ms=lambda: wall)
+    clock.tick()
+    wall = 0
+    assert clock.tick() == lib.HybridStamp(lead_ms, 1, 1)
+
+
+def test_a_warning_that_raises_changes_nothing(lib):
+    wall = 10_501
+    clock = lib.HybridClock(1, now_ms=lambda: wall)
+    clock.tick()
+    wall = 0
+    with pytest.raises(RuntimeWarning, match="10501 ms ahead"):
+        clock.tick()
+    assert clock.tick() == lib.HybridStamp(10_501, 1, 1)
+
+
+def test_the_wall_time_as_a_datetime(lib):
+    assert lib.HybridStamp(1_800_000_000_123, 3, 7).datetime == datetime(
+        2027, 1, 15, 8, 0, 0, 123_000, UTC
+    )
+    assert lib.HybridStamp(253_402_300_799_999, 0, 0).datetime.microsecond == 999_000
+    with pytest.raises(OverflowError, match="253402300800000 is past the year 9999"):
+        _ = lib.HybridStamp(253_402_300_800_000, 0, 0).datetime
+
+
+def test_bytes_of_a_stamp_are_its_stored_form(lib):
+    for stamp in lib.Stamp(42, 7), lib.Stamp(300, 7), lib.HybridStamp(1_800_000_000_000, 3, 7):
+        assert bytes(stamp) == stamp.to_bytes()
+
+
 def test_the_highest_stamp_does_not_wrap(lib):
     clock = lib.HybridClock(1, max_drift_ms=None)
-    with pytest.raises(ClockOverflowError):
-        clock.recv(lib.HybridStamp(MAX_TIME, 65535, 2))
+    for call in clock.recv, clock.merge:
+        with pytest.raises(ClockOverflowError):
+            call(lib.HybridStamp(MAX_TIME, 65535, 2))
     assert clock.recv(lib.HybridStamp(MAX_TIME, 65533, 2)).counter == 65534
     with pytest.raises(ClockOverflowError):
         clock.tick()

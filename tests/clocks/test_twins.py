@@ -169,14 +169,16 @@ def test_a_hybrid_stamp(fields, steps):
     agree("HybridStamp", fields, {}, steps)
 
 
-@must_reach(tick=100, recv=70, ClockJumpError=7, ClockOverflowError=2)
-@given(
-    mostly(wall_times),
-    mostly(st.sampled_from([500, 0, None])),
-    calls(tick=[], recv=[mostly(hybrid_stamps)]),
-)
-def test_a_hybrid_clock(now, drift, steps):
-    agree("HybridClock", (1,), {"now_ms": lambda: now, "max_drift_ms": drift}, steps)
+drifts = mostly(st.sampled_from([500, 0, None]))
+hybrid_calls = calls(tick=[], recv=[mostly(hybrid_stamps)], merge=[mostly(hybrid_stamps)])
+
+
+@must_reach(tick=60, recv=30, merge=30, ClockJumpError=7, ClockOverflowError=2, RuntimeWarning=1)
+@settings(max_examples=150)
+@given(mostly(wall_times), drifts, mostly(st.none() | hybrid_stamps), hybrid_calls)
+def test_a_hybrid_clock(now, drift, initial, steps):
+    options = {"now_ms": lambda: now, "max_drift_ms": drift, "initial": initial}
+    agree("HybridClock", (1,), options, steps)
 
 
 @must_reach(tick=90, update=40, ClockJumpError=7, ClockOverflowError=40)
