@@ -33,6 +33,26 @@ from .errors import (
     TraceError,
 )
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._clocks.interface import Clock
+else:
+
+    def __getattr__(name: str) -> object:
+        # Clock needs `typing`, which takes longer to import than this whole package.
+        if name != "Clock":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._clocks.interface import Clock
+
+        globals()[name] = Clock
+        return Clock
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), "Clock"})
+
+
+del TYPE_CHECKING
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -42,6 +62,7 @@ __all__ = [
     "BacklogError",
     "CausalOrder",
     "Causality",
+    "Clock",
     "ClockFileError",
     "ClockJumpError",
     "ClockOverflowError",

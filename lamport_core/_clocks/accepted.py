@@ -1,21 +1,35 @@
-"""The clocks that protocols, groups and services accept."""
+"""The clocks that protocols and groups accept: only those that issue Lamport stamps."""
 
 from .._backend import FileClock, LamportClock
-from .._common import checks
+from . import kinds
 
 Clock = LamportClock | FileClock
 
+_EXPECTED = "a LamportClock or FileClock"
+_HYBRID = (
+    "The order of messages and locks rests on 64-bit Lamport stamps, which a hybrid time does "
+    "not fit. Leave `clock` out, and put a hybrid stamp in the data to tell when."
+)
+_REASONS = {
+    "HybridClock": _HYBRID,
+    "HybridFileClock": _HYBRID,
+    "VectorClock": "Vector stamps have no total order. For causal order alone, use CausalOrder.",
+}
 
-def check_clock(clock: Clock) -> Clock:
-    # Not isinstance, so that a clock of either backend passes.
-    if not all(hasattr(type(clock), member) for member in ("node", "send", "merge")):
-        raise checks.wrong_type("clock", "a LamportClock or FileClock", clock)
-    return clock
+
+def check_clock(clock: Clock, members: tuple[str, ...]) -> None:
+    kinds.check(clock, _EXPECTED, members, _REASONS)
 
 
-def clock_for(node: int, clock: Clock | None) -> Clock:
+def clock_for(
+    node: int,
+    clock: Clock | None,
+    members: tuple[str, ...] = ("node", "time", "send", "recv", "merge"),
+) -> Clock:
+    """`members` are those that the caller will use."""
     if clock is None:
         return LamportClock(node, max_jump=None)  # must accept any time that a peer has
-    if check_clock(clock).node != node:
+    check_clock(clock, members)
+    if clock.node != node:
         raise ValueError(f"clock belongs to node {clock.node}, but this is node {node}")
     return clock

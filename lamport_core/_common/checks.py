@@ -63,12 +63,16 @@ def _not_a_stamp(name: str, expected: str, value: object) -> TypeError:
         hint = " Read bytes with Stamp.parse, Stamp.from_bytes or Stamp.read_varint."
     elif isinstance(value, tuple | list):
         hint = " Build one with Stamp(time, node)."
+    elif type(value).__name__ == "HybridStamp":
+        hint = " Its time does not fit a Stamp's 48 bits. Use a LamportClock's stamps here."
+    elif type(value).__name__ == "VectorStamp":
+        hint = " Vector stamps have no total order. CausalOrder delivers messages by them."
     return wrong_type(name, expected, value, hint)
 
 
-def stamp_key(value: Any) -> int:
+def stamp_key(value: Any, expected: str = "a Stamp") -> int:
     if type(value) not in stamp_types:
-        raise _not_a_stamp("stamp", "a Stamp", value)
+        raise _not_a_stamp("stamp", expected, value)
     return integer(value.key, "key", MAX_KEY)
 
 

@@ -53,7 +53,7 @@ class Broadcast(Generic[_Data]):
         max_pending: SupportsIndex = 10_000_000,
     ) -> None:
         self._node = checks.node(node)
-        self._clock = clock_for(self._node, clock)
+        self._clock = clock_for(self._node, clock, ("node", "send", "merge"))
         self._max_pending = checks.integer(max_pending, "max_pending", MAX_COUNT)
         self._packets_received = dict.fromkeys(checked_peers(peers, self._node), 0)
         # The highest stamp from each peer that has not left.

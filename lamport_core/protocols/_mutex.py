@@ -37,7 +37,7 @@ class _Mutex(ABC):
     ) -> None:
         node = checks.node(node)
         # Stored pickles hold these attributes, so their names cannot change.
-        self._clock = clock_for(node, clock)
+        self._clock = clock_for(node, clock, ("node", "send", "recv", "merge"))
         # For each peer, the highest stamp: of any message in Lamport's, else of any request.
         self._latest = {peer: Stamp(0, peer) for peer in checked_peers(peers, node)}
         self._own: Stamp | None = None  # this node's open request

@@ -1,10 +1,12 @@
 """The Lamport-Stamp header, in mappings and in lists of pairs."""
 
 from collections.abc import MutableSequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
-from .._backend import Stamp
-from .._common import checks
+from .._backend import HybridStamp, Stamp
+from .._common import checks, hybrid
+from ..errors import DecodeError
+from ._accepted import AnyStamp, StampT, stamp_text
 
 NAME = "Lamport-Stamp"
 
@@ -32,11 +34,7 @@ def writable_pairs(headers: Any) -> list[tuple[Any, Any]]:
     return pairs
 
 
-def stamp_text(stamp: Stamp) -> str:
-    return str(Stamp.from_key(checks.stamp_key(stamp)))
-
-
-def inject(headers: _Headers, stamp: Stamp, *, as_bytes: bool = False) -> _Headers:
+def inject(headers: _Headers, stamp: AnyStamp, *, as_bytes: bool = False) -> _Headers:
     """Put `stamp` in a mapping or a list of pairs, in place of any earlier one. Returns `headers`.
 
     The name and the value are each str or bytes, to match the first existing header.
@@ -61,14 +59,44 @@ def set_header(text: str, target: Any, pairs: list[tuple[Any, Any]], *, as_bytes
         target[key] = value
 
 
-def extract(headers: object) -> Stamp | None:
+@overload
+def extract(headers: object) -> Stamp | None: ...
+@overload
+def extract(headers: object, *, kind: type[StampT]) -> StampT | None: ...
+def extract(headers: object, *, kind: type[Any] = Stamp) -> Any:
     """The stamp in a mapping or a list of pairs, or None. A bad one raises DecodeError.
 
     The name may be in any letter case. If there are several stamps, returns the highest.
+    `kind` is Stamp or HybridStamp, and a stamp of the other kind is a bad one.
     """
-    stamps: list[Stamp] = []
+    if kind not in checks.stamp_types and kind not in hybrid.stamp_types:
+        raise TypeError(f"kind must be the class Stamp or HybridStamp, got {kind!r}")
+    return read_header(headers, kind)
+
+
+def read_header(headers: object, kind: type[AnyStamp] | None) -> Any:
+    """Without a kind, the first stamp in the header decides it."""
+    texts: list[bytes] = []
     for name, values in _pairs(() if headers is None else headers):
         if _is_stamp_header(name) and values is not None:
             for value in values if isinstance(values, list | tuple) else [values]:
-                stamps += map(Stamp.parse, checks.text(value).split(b","))
-    return max(stamps, default=None)
+                texts += checks.text(value).split(b",")
+    if not texts:
+        return None
+    kind = kind or (HybridStamp if b":" in texts[0] else Stamp)
+    return max([_parse(text, kind) for text in texts])
+
+
+def _parse(text: bytes, kind: type[AnyStamp]) -> Any:
+    try:
+        return kind.parse(text)
+    except DecodeError as error:
+        other = HybridStamp if kind in checks.stamp_types else Stamp
+        try:
+            stamp = other.parse(text)
+        except DecodeError:
+            raise error from None
+    raise DecodeError(
+        f"expected a {kind.__name__}, got the {other.__name__} {stamp}. Give services that call "
+        f"each other one kind of clock, or read it with extract(kind={other.__name__})."
+    )

@@ -4,8 +4,8 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from .._clocks.accepted import Clock, check_clock
 from .._common import checks
+from ._accepted import AnyClock, check_clock, is_stamp, logged_time
 
 
 class StampFilter(logging.Filter):
@@ -14,13 +14,13 @@ class StampFilter(logging.Filter):
     Add it to handlers: a logger's filters do not see its children's records.
     """
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: AnyClock) -> None:
         super().__init__()
-        self._clock = check_clock(clock)
+        self._clock = check_clock(clock, ("tick",))
 
     def filter(self, record: logging.LogRecord) -> bool:
         """Stamp the record if it has no stamp, and let it pass."""
-        if type(getattr(record, "lamport", None)) not in checks.stamp_types:
+        if not is_stamp(getattr(record, "lamport", None)):
             record.lamport = self._clock.tick()
         return True
 
@@ -44,10 +44,10 @@ class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         """Return the line, which is ASCII and has no line break."""
         stamp = getattr(record, "lamport", None)
-        if stamp is None or type(stamp) not in checks.stamp_types:
+        if stamp is None or not is_stamp(stamp):
             raise ValueError("the record has no stamp: add a StampFilter to this handler")
         fields = {
-            "lamport": stamp.time,
+            "lamport": logged_time(stamp),
             "node": stamp.node if self._node is None else self._node,
             "event": record.getMessage(),
             "level": record.levelname,

@@ -5,10 +5,11 @@ A message's id is the stamp of its send, which both ends know.
 
 import logging
 
-from .._backend import Stamp
-from .._clocks.accepted import Clock, check_clock
+from .._clocks import kinds
+from .._clocks.interface import Clock
 from ..errors import ClockJumpError, ClockOverflowError, DecodeError
-from ._headers import extract, set_header, stamp_text, writable_pairs
+from ._accepted import StampT, check_clock, stamp_text
+from ._headers import read_header, set_header, writable_pairs
 
 
 def _logger() -> logging.Logger:
@@ -16,30 +17,40 @@ def _logger() -> logging.Logger:
     return logging.getLogger("lamport_core")
 
 
-def log_send(clock: Clock, headers: object, event: str, *, as_bytes: bool = False) -> Stamp:
+def log_send(
+    clock: Clock[StampT], headers: object, event: str, *, as_bytes: bool = False
+) -> StampT:
     """Count a send, `inject` its stamp into `headers`, and log `event` at INFO as that send."""
     pairs = writable_pairs(headers)
-    stamp = check_clock(clock).send()
+    stamp = check_clock(clock, ("send",)).send()
     text = stamp_text(stamp)
     set_header(text, headers, pairs, as_bytes=as_bytes)
     _logger().info("%s", event, extra={"lamport": stamp, "lamport_send": text})
     return stamp
 
 
-def log_recv(clock: Clock, headers: object, event: str) -> Stamp:
+def log_recv(clock: Clock[StampT], headers: object, event: str) -> StampT:
     """Count the receipt of the stamp in `headers`, and log `event` at INFO as that receipt.
 
     If there is no stamp, this counts a local event. A bad stamp is logged as a
     warning and then treated as missing.
     """
-    check_clock(clock)
+    kind = kinds.stamp_type(check_clock(clock, ("tick", "recv")))
     stamp = None
     try:
-        if (remote := extract(headers)) is not None:
-            stamp = clock.recv(remote)
+        if (remote := read_header(headers, kind)) is not None:
+            stamp = clock.recv(remote) if kind else _offer(clock, remote)
     except (DecodeError, ClockJumpError, ClockOverflowError) as error:
         _logger().warning("ignored a Lamport-Stamp header: %s", error)
     message = None if stamp is None else str(remote)
     stamp = stamp or clock.tick()
     _logger().info("%s", event, extra={"lamport": stamp, "lamport_recv": message})
     return stamp
+
+
+def _offer(clock: Clock[StampT], remote: StampT) -> StampT:
+    """A user's own clock does not say which kind it is, so the sender may have the other."""
+    try:
+        return clock.recv(remote)
+    except TypeError as error:
+        raise DecodeError(f"the clock does not take the stamp {remote}: {error}") from error

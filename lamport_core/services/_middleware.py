@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any
 
-from .._clocks.accepted import Clock, check_clock
+from .._clocks.interface import Clock
 from .._common import checks
+from ._accepted import AnyClock, check_clock
 from ._headers import NAME
 from ._messages import log_recv, log_send
 
@@ -32,8 +33,11 @@ class ASGIMiddleware:
     False trust every caller or none. A bad header never fails a request.
     """
 
-    def __init__(self, app: Callable[..., Awaitable[None]], clock: Clock, *, trust: Trust) -> None:
-        self._app, self._clock, self._trusts = app, check_clock(clock), _checked_trust(trust)
+    def __init__(
+        self, app: Callable[..., Awaitable[None]], clock: AnyClock, *, trust: Trust
+    ) -> None:
+        self._clock: Clock[Any] = check_clock(clock)
+        self._app, self._trusts = app, _checked_trust(trust)
 
     async def __call__(
         self, scope: Request, receive: Any, send: Callable[[Any], Awaitable[None]]
@@ -63,8 +67,11 @@ class WSGIMiddleware:
     False trust every caller or none. A bad header never fails a request.
     """
 
-    def __init__(self, app: Callable[..., Iterable[bytes]], clock: Clock, *, trust: Trust) -> None:
-        self._app, self._clock, self._trusts = app, check_clock(clock), _checked_trust(trust)
+    def __init__(
+        self, app: Callable[..., Iterable[bytes]], clock: AnyClock, *, trust: Trust
+    ) -> None:
+        self._clock: Clock[Any] = check_clock(clock)
+        self._app, self._trusts = app, _checked_trust(trust)
 
     def __call__(self, environ: Request, start_response: Callable[..., Any]) -> Iterable[bytes]:
         event = f"{environ['REQUEST_METHOD']} {environ.get('PATH_INFO', '')}"

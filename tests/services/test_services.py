@@ -14,7 +14,7 @@ import httpx
 import pytest
 from groups import asynchronous
 
-from lamport_core import DecodeError, HybridClock, LamportClock, Stamp
+from lamport_core import DecodeError, LamportClock, Stamp, VectorClock
 from lamport_core.services import (
     ASGIMiddleware,
     JsonFormatter,
@@ -82,7 +82,7 @@ def test_refusals_change_nothing():
         inject(headers, "1@1\r\nSet-Cookie: x")
     for log_message in log_send, log_recv:
         with pytest.raises(TypeError, match="a LamportClock or FileClock"):
-            log_message(HybridClock(1), headers, "x")
+            log_message(VectorClock(1), headers, "x")
     assert (clock.time, headers) == (0, {})
 
 
