@@ -192,6 +192,11 @@ ROWS: dict[str, Row] = {
             "arg(); it.tick()", partial(_native.LamportClock, 1), time_ns
         ),
     },
+    "HybridFileClock.tick(), syncs included": {
+        "native": on_new_file(_native.HybridFileClock, 25_000_000),
+        "pure": on_new_file(pure.HybridFileClock, 20_000),
+        "HybridClock": calls("it.tick()", partial(_native.HybridClock, 1), count=25_000_000),
+    },
     **{f"vector compare, {nodes:,} nodes": on_compare(nodes) for nodes in (3, 64, 1000)},
     "vector compare, 63 nodes with 64": on_compare(64, lacking=1),
     **{f"vector recv, {nodes:,} nodes": on_vector_recv(nodes) for nodes in (3, 64, 1000)},

@@ -14,6 +14,7 @@ __all__ = [
     "CausalOrder",
     "FileClock",
     "HybridClock",
+    "HybridFileClock",
     "HybridStamp",
     "IntClock",
     "KombuCounter",
@@ -72,6 +73,7 @@ if TYPE_CHECKING or BACKEND == "native":
         CausalOrder,
         FileClock,
         HybridClock,
+        HybridFileClock,
         HybridStamp,
         IntClock,
         KombuCounter,
@@ -101,6 +103,7 @@ else:
     from .pure import FileClock, HybridClock, HybridStamp, IntClock, LamportClock, Stamp, TotalOrder
     from .pure.c_api import c_api
     from .pure.causal_order import CausalOrder
+    from .pure.hybrid_file_clock import HybridFileClock
     from .pure.kombu_counter import KombuCounter
     from .pure.log_graph import LogGraph, LogLookup, LogPlaces, LogReach
     from .pure.log_merge import LogMerger

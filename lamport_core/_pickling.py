@@ -39,9 +39,27 @@ def reduce_file_clock(path: str, node: int, max_jump: int) -> tuple[Any, ...]:
 
 def restore_file_clock(path: str, node: int, max_jump: int | None) -> object:
     """Stored pickles call this by its full name, so it can never move or change."""
+    return _reopen("FileClock", path, node, max_jump=max_jump)
+
+
+def reduce_hybrid_file_clock(
+    path: str, node: int, max_drift_ms: int, now_ms: object
+) -> tuple[Any, ...]:
+    drift_ms = None if max_drift_ms == ANY_JUMP else max_drift_ms
+    return restore_hybrid_file_clock, (path, node, drift_ms, now_ms)
+
+
+def restore_hybrid_file_clock(
+    path: str, node: int, max_drift_ms: int | None, now_ms: object
+) -> object:
+    """Stored pickles call this by its full name, so it can never move or change."""
+    return _reopen("HybridFileClock", path, node, max_drift_ms=max_drift_ms, now_ms=now_ms)
+
+
+def _reopen(name: str, path: str, node: int, **options: object) -> object:
     if not os.path.exists(path):
         raise ClockFileError(
-            f"cannot unpickle a FileClock: {path} is not here, and a new file would repeat its "
-            "stamps. A FileClock is shared only within one machine."
+            f"cannot unpickle a {name}: {path} is not here, and a new file would repeat its "
+            f"stamps. A {name} is shared only within one machine."
         )
-    return public_class("FileClock")(path, node, max_jump=max_jump)
+    return public_class(name)(path, node, **options)

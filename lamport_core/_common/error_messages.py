@@ -12,7 +12,7 @@ from .checks import MAX_NODE, MAX_TIME
 
 FORKED = (
     "this clock was copied by fork(), so parent and child will issue the same stamps. "
-    "Create a clock with its own node in each process, or share Lamport time in a FileClock."
+    "Create a clock with its own node in each process, or share one FileClock or HybridFileClock."
 )
 
 
@@ -60,12 +60,13 @@ def overflow(time: int, limit: int) -> ClockOverflowError:
 def clock_copy(name: str) -> TypeError:
     return TypeError(
         f"cannot copy or pickle a {name}: the two would issue the same stamps. "
-        "Create a clock with its own node in each process, or share Lamport time in a FileClock."
+        "Create a clock with its own node in each process, or share one FileClock or "
+        "HybridFileClock."
     )
 
 
-def closed(path: str) -> ClockFileError:
-    return ClockFileError(f"this FileClock on {path} is closed. Open a new one.")
+def closed(path: str, name: str = "FileClock") -> ClockFileError:
+    return ClockFileError(f"this {name} on {path} is closed. Open a new one.")
 
 
 def queue_copy() -> TypeError:

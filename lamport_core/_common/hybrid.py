@@ -6,12 +6,15 @@ the counter overflows, it therefore carries into the milliseconds.
 
 from __future__ import annotations
 
+from time import time_ns
+
 from ..errors import ClockJumpError, ClockOverflowError, DecodeError
 from . import checks, error_messages
 from .checks import ANY_JUMP, MAX_COUNT, MAX_NODE, MAX_TIME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from datetime import datetime
     from typing import Any
 
@@ -89,6 +92,14 @@ def checked_options(max_drift_ms: object, now_ms: object) -> tuple[int, int]:
 def checked_now(value: object) -> int:
     hint = " Use whole milliseconds, such as time.time_ns() // 1_000_000."
     return checks.integer(value, "the result of now_ms", MAX_TIME, hint)
+
+
+def wall_ms(now_ms: Callable[[], object] | None) -> int:
+    return time_ns() // 1_000_000 if now_ms is None else checked_now(now_ms())
+
+
+def time_text(word: int) -> str:
+    return f"{word >> 16}:{word & 0xFFFF}"
 
 
 def drift(remote_ms: int, now_ms: int, max_drift_ms: int) -> ClockJumpError:

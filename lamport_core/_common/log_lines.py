@@ -31,7 +31,16 @@ END_OF_TIME = 2**64 - 1
 class Record:
     """An event as Python has read it."""
 
-    __slots__ = ("node", "node_is_in_stamp", "recv", "send", "stamp_range", "text", "time")
+    __slots__ = (
+        "is_hybrid",
+        "node",
+        "node_is_in_stamp",
+        "recv",
+        "send",
+        "stamp_range",
+        "text",
+        "time",
+    )
 
     def __init__(
         self, text: bytes, time: int | None, node: Name, send: Name | None, recv: tuple[Name, ...]
@@ -39,6 +48,7 @@ class Record:
         self.text, self.time, self.node, self.send, self.recv = text, time, node, send, recv
         self.stamp_range = 0, 0  # the start and size in `text` of a value that a new time replaces
         self.node_is_in_stamp = False
+        self.is_hybrid = False  # its time is then wall_ms << 16 | counter
 
 
 def node_order(node: Name) -> tuple[bool, Name]:

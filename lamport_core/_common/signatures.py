@@ -36,6 +36,13 @@ class HybridClock:
         return node, max_drift_ms, now_ms, initial
 
 
+class HybridFileClock:
+    def __new__(
+        cls, path: object, node: object, *, max_drift_ms: object = 500, now_ms: object = None
+    ) -> Any:
+        return path, node, max_drift_ms, now_ms
+
+
 class TotalOrder:
     def __new__(
         cls,

@@ -39,8 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=_picture, required=True, metavar="FILE", help="a .svg or .png")
     add("--highlight", metavar="EVENT", help=f"colour its past and future: {_options.EVENT_HELP}")
     add("--label", default="event", metavar="FIELD", help="to write at each event (default: event)")
-    add("--start", type=_options.count, default=0, metavar="TIME", help="the first time to draw")
-    add("--end", type=_options.count, metavar="TIME", help="the last time to draw")
+    add("--start", type=_options.time, default=0, metavar="TIME", help="the first time to draw")
+    add("--end", type=_options.time, metavar="TIME", help="the last time to draw")
     _options.add_format(parser)
 
 

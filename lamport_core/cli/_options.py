@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from .. import trace
+from .. import HybridStamp, trace
 from ..errors import TraceError
 from ._output import STDOUT
 from ._terminal import Progress
@@ -15,6 +15,11 @@ def count(text: str) -> int:
     if not 0 <= (number := int(text)) < 2**63:
         raise ValueError
     return number
+
+
+def time(text: str) -> int | HybridStamp:
+    """A Lamport time, or a hybrid one as WALL_MS:COUNTER."""
+    return HybridStamp.parse(f"{text}@0") if ":" in text else count(text)
 
 
 def _field(text: str) -> tuple[str, str]:

@@ -4,6 +4,7 @@ from .causal_order import CausalOrder
 from .clock import LamportClock
 from .file_clock import FileClock
 from .hybrid_clock import HybridClock
+from .hybrid_file_clock import HybridFileClock
 from .hybrid_stamp import HybridStamp
 from .int_clock import IntClock
 from .order import TotalOrder
@@ -15,6 +16,7 @@ __all__ = [
     "CausalOrder",
     "FileClock",
     "HybridClock",
+    "HybridFileClock",
     "HybridStamp",
     "IntClock",
     "LamportClock",

@@ -9,10 +9,10 @@ from .. import _pickling
 from .._common import checks, error_messages, hints
 from .._common.checks import ANY_JUMP, MAX_COUNT, MAX_TIME
 from .._common.clock_file.file import ClockFile, open_file
-from .._common.clock_file.layout import LOCKED_TIME
 from ._final import Final
 from .batch import commit_batch, read_batch
 from .counter import Counter
+from .locked_file import apply
 from .stamp import Stamp, allocate
 
 TYPE_CHECKING = False
@@ -132,15 +132,5 @@ class FileClock(Final):
 
     def _change(self, step: Callable[..., _Result], *arguments: object) -> _Result:
         file = self._open_file()
-        result: _Result = file.locked(_apply, file, self._counter, step, arguments)
+        result: _Result = file.locked(apply, file, self._counter, step, arguments)
         return result
-
-
-def _apply(
-    file: ClockFile, counter: Counter, step: Callable[..., _Result], arguments: tuple[object, ...]
-) -> _Result:
-    counter.time = file.stop_lock_free_clocks()
-    result = step(*arguments)
-    file.cover(counter.time)
-    file.words[LOCKED_TIME] = counter.time
-    return result

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from .._common import hybrid
 from .._common.log_lines import Name
 from ._log import Log
 
@@ -20,6 +21,13 @@ class _StoredRow:
 
     def text(self, row: int) -> Any:
         return self.state["_text"]
+
+    def is_hybrid(self, time: int) -> bool:
+        return "_is_hybrid" in self.state
+
+    def stamp(self, row: int) -> str:
+        time = self.state["time"]
+        return f"{hybrid.time_text(time) if self.is_hybrid(time) else time}@{self.state['node']}"
 
     def __getattr__(self, column: str) -> Any:
         return lambda row: self.state[column]
@@ -41,7 +49,7 @@ class Event:
 
     @property
     def time(self) -> int:
-        """Its Lamport time."""
+        """Its Lamport time. That of a hybrid stamp is wall_ms << 16 | counter."""
         return self._log.time(self._row)
 
     @property
@@ -71,7 +79,7 @@ class Event:
         return fields
 
     def __str__(self) -> str:
-        return f"{self.time}@{self.node}"
+        return self._log.stamp(self._row)
 
     def __repr__(self) -> str:
         return f"<Event {self} at {self.place}>"
@@ -80,6 +88,8 @@ class Event:
         """Only its own row, in the form that every release reads."""
         source, line = self._log.place(self._row)
         state = {name: getattr(self, name) for name in ("node", "time", "number", "send", "recv")}
+        if self._log.is_hybrid(self.time):
+            state["_is_hybrid"] = True
         return None, {"_source": source, "_line": line, "_text": self._log.text(self._row), **state}
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:

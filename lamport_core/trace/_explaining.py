@@ -10,8 +10,9 @@ from ._log import Log
 
 def explain(log: Log, graph: LogGraph, a: int, b: int) -> Iterator[str]:
     def describe(row: int) -> str:
-        text = log.label(row)
-        return f"  {log.stamp(row)}{f' {quote(text)}' if text else ''} ({log.where(row)})"
+        text, when = log.label(row), log.when(log.time(row))
+        place = f"{log.where(row)}, {when} UTC" if when else log.where(row)
+        return f"  {log.stamp(row)}{f' {quote(text)}' if text else ''} ({place})"
 
     first, second = log.stamp(a), log.stamp(b)
     if a == b:

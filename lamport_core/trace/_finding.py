@@ -36,12 +36,19 @@ class Finder:
 
     def _with_stamp(self, name: str) -> Sequence[int]:
         digits, is_stamp, node = name.partition("@")
-        if not is_stamp or (time := as_integer(digits)) is None:
+        if not is_stamp or (time := self._time(digits)) is None:
             return ()
         row_at = self._log.table.row_at
         number = as_integer(node) if node[-1:].isdigit() else None
         rows = None if number is None else row_at(time, number), row_at(time, node)
         return [row for row in rows if row is not None]
+
+    def _time(self, text: str) -> int | None:
+        first, is_hybrid, second = text.partition(":")
+        time, counter = as_integer(first), as_integer(second)
+        if is_hybrid:
+            time = None if time is None or counter is None else time << 16 | counter
+        return time if time is not None and self._log.time_text(time) == text else None
 
     def _at_place(self, name: str) -> Sequence[int]:
         path, is_place, digits = name.rpartition(":")

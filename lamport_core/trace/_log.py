@@ -5,6 +5,7 @@ from collections.abc import Generator
 from typing import Any
 
 from .._backend import LogTable
+from .._common import checks, hybrid
 from ..errors import TraceError
 from ._ahead import read_ahead
 from ._lines import fault
@@ -32,7 +33,38 @@ class Log:
         return "{}:{}".format(*self.place(row))
 
     def stamp(self, row: int) -> str:
-        return f"{self.time(row)}@{self.node(row)}"
+        return f"{self.time_text(self.time(row))}@{self.node(row)}"
+
+    def is_hybrid(self, time: int) -> bool:
+        """Where both kinds of stamp are mixed, a hybrid time is told by its size."""
+        hybrids = self.keeps_times and self.table.hybrid_events
+        return bool(hybrids) and (hybrids == self.table.events or time > checks.MAX_TIME)
+
+    def time_text(self, time: int) -> str:
+        """As in a stamp."""
+        return hybrid.time_text(time) if self.is_hybrid(time) else str(time)
+
+    def when(self, time: int) -> str:
+        """A hybrid time as "2027-01-15 08:00:00.123", in UTC. It is empty for any other."""
+        try:
+            moment = self.is_hybrid(time) and hybrid.to_datetime(time >> 16)
+        except OverflowError:
+            return ""
+        return moment.replace(tzinfo=None).isoformat(" ", "milliseconds") if moment else ""
+
+    def checked_time(self, value: object, name: str) -> int:
+        """An argument that is a time or a hybrid stamp, as a time of this sorted log."""
+        if type(value) in hybrid.stamp_types:
+            if self.table.events and not (self.keeps_times and self.table.hybrid_events):
+                raise TraceError(f"{name} is a hybrid time, but these events have Lamport times")
+            return hybrid.word_and_node(value)[0]
+        time = checks.integer(value, name, checks.MAX_KEY)
+        # Milliseconds without a counter would pass for a time before every event.
+        is_small = 0 < time <= checks.MAX_TIME
+        if is_small and self.is_hybrid(time) and not self.table.count_until(checks.MAX_TIME):
+            example = self.time_text(self.time(0))
+            raise TraceError(f"{name} is {time}, but these events have hybrid times, as {example}")
+        return time
 
     def values(self, row: int) -> dict[str, Any]:
         values: dict[str, Any] = json.loads(self.text(row))

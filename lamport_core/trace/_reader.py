@@ -1,6 +1,7 @@
 """Feeds the blocks of event logs to a table or a merger, and reads the lines that those leave."""
 
 from .._backend import LogMerger, LogTable
+from .._common import hybrid
 from .._common.log_lines import ASK, KEEP, SKIP, STAMPED, UNDECIDED, UNSTAMPED, Reading, Record
 from ..errors import TraceError
 from ._advice import advise, looks_like_shiviz
@@ -41,8 +42,20 @@ class Reader:
             self._with_events.add(source)
 
     def notes(self) -> list[str]:
+        return self._left_out + self._notes_on_strays() + self._notes_on_kinds()
+
+    def _notes_on_kinds(self) -> list[str]:
+        hybrids, events = self.sink.hybrid_events, self.sink.events
+        if self.stamping != STAMPED or hybrids in (0, events):
+            return []
+        return [
+            f"only {hybrids} of {events} events have hybrid stamps. Those with Lamport stamps "
+            "sort first, whenever they happened."
+        ]
+
+    def _notes_on_strays(self) -> list[str]:
         if not self._first_strays:
-            return [*self._left_out]
+            return []
         count, done = (
             self._strays + self.sink.stray_lines,
             "kept" if self._policy == KEEP else "skipped",
@@ -55,7 +68,7 @@ class Reader:
             notes.append(
                 f"files with no event: {len(empty)}, such as {self._first_strays[empty[0]]}"
             )
-        return self._left_out + notes
+        return notes
 
     def _read_line(self, block: Block, number: int, line: bytes, reading: Reading) -> None:
         source, stream, stamping, _ = reading
@@ -134,6 +147,7 @@ class Reader:
             self.sink.add_stray(line, stream)
 
     def _too_late(self, record: Record, source: int, number: int) -> TraceError:
-        cause = f"time {record.time} comes after more than {self.window} later lines"
+        time = hybrid.time_text(record.time or 0) if record.is_hybrid else record.time
+        cause = f"time {time} comes after more than {self.window} later lines"
         advice = "Raise --window, or give each node a file of its own."
         return fault(self._logs.sources[source], number, f"{cause}. {advice}")

@@ -39,6 +39,7 @@ def restore(state: dict[str, Any]) -> Log:
             event = events[count - 1]
             text, (source, line) = event._log.text(event._row), event._log.place(event._row)
             record = Record(text.encode(), event.time, event.node, event.send, event.recv)
+            record.is_hybrid = event._log.is_hybrid(event.time)
             if not keeps_times:
                 record.stamp_range = fields.stamp_range(text)
                 has_stamp = record.stamp_range[1] and type(event.node) is int

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .._backend import LogGraph, LogReach
+from .._backend import HybridStamp, LogGraph, LogReach
 from .._common import checks
 from .._common.log_lines import Name
 from .._common.vectors import Causality
@@ -91,9 +91,9 @@ class Trace:
         """The events that happened after this one, in order."""
         return self._events_at(self._graph.future(self._row_of(event)))
 
-    def cut(self, time: int) -> dict[Name, int]:
+    def cut(self, time: int | HybridStamp) -> dict[Name, int]:
         """The consistent cut at `time`: how many of each node's events are at or below it."""
-        return self._table.cut(checks.integer(time, "time", checks.MAX_KEY))
+        return self._table.cut(self._log.checked_time(time, "time"))
 
     def is_consistent(self, cut: Mapping[Any, int]) -> bool:
         """Whether each message received in `cut` is also sent in it. A node left out has 0."""
@@ -120,8 +120,8 @@ class Trace:
         self,
         *,
         highlight: Event | str | None = None,
-        start: int = 0,
-        end: int | None = None,
+        start: int | HybridStamp = 0,
+        end: int | HybridStamp | None = None,
         label: str = "event",
     ) -> "Figure":
         """A space-time diagram of the times from `start` to `end`. Needs the `plot` extra.
@@ -134,12 +134,14 @@ class Trace:
         except ModuleNotFoundError as error:
             extra = "install lamport-core with its `plot` extra"
             raise ImportError(f"drawing needs {error.name}: {extra}") from None
-        start = checks.integer(start, "start", checks.MAX_KEY)
-        end = checks.MAX_KEY if end is None else checks.integer(end, "end", checks.MAX_KEY)
+        start = self._log.checked_time(start, "start")
+        end = checks.MAX_KEY if end is None else self._log.checked_time(end, "end")
         log, table, rows = self._log, self._table, self._table.rows()
         shown = rows[table.count_until(start - 1) : table.count_until(end)]
         if not shown:
-            last = f"its last time is {log.time(rows[-1])}" if rows else "it is empty"
+            last = (
+                f"its last time is {log.time_text(log.time(rows[-1]))}" if rows else "it is empty"
+            )
             raise TraceError(f"the trace has no event to draw in those times: {last}")
         has_label = (True for row in rows for _ in values_at(log.values(row).items(), label))
         if label != "event" and not any(has_label):

@@ -1,26 +1,14 @@
-# The rule of clock.h on a word in a mapped file, up to a limit that is already stored on disk. A
-# call that would pass the limit is tried again under the file's lock: see _common/clock_file.
+# LamportClock's rule on the word of a clock file.
 #
-# Uses: arguments, batch, counter, internals, stamp
+# Uses: arguments, batch, clock_file, counter, internals, stamp
 
 cimport cython
-from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t, uintptr_t
 
 from lamport_core import _pickling
 from lamport_core._common import checks, error_messages, signatures
 from lamport_core._common.clock_file.file import open_file
-
-cdef enum:  # the words of the live block, as in clock_file/layout.py
-    COUNTER = 0
-    LIMIT = 16
-    LOCKED_TIME = 17
-    COVERED = 18
-
-# A closed clock points here. The counter is past the limit, so every call takes the slow path.
-cdef lc_atomic closed_words[COVERED + 1]
-lc_store(&closed_words[COUNTER], 1)
 
 
 # Hidden from the garbage collector, which would unmap the file before a cycle's finalizers ran.
@@ -132,17 +120,7 @@ lc_set_public_name(FileClock, "lamport_core.FileClock")
 
 
 cdef inline lc_atomic *live_words(FileClock clock) noexcept:
-    """Valid until Python code next runs."""
-    return <lc_atomic *><uintptr_t>lc_load(&clock.address)
-
-
-cdef lc_atomic *mapped_words(file) except NULL:
-    """Valid while the caller holds `file`."""
-    cdef Py_buffer view
-    PyObject_GetBuffer(file.words, &view, PyBUF_WRITABLE)
-    cdef lc_atomic *words = <lc_atomic *>view.buf
-    PyBuffer_Release(&view)
-    return words
+    return words_at(&clock.address)
 
 
 cdef object file_of(FileClock clock):
@@ -151,43 +129,16 @@ cdef object file_of(FileClock clock):
     return clock.file
 
 
-def _advance_locked(file, uint64_t remote, uint64_t events, uint64_t highest, uint64_t max_jump):
-    cdef lc_atomic *words = mapped_words(file)
-    cdef lc_atomic *counter = &words[COUNTER]
-    cdef lc_step step
-    cdef uint64_t limit, time
-    # First catch up with the time that pure clocks have reached under the lock. Time only rises,
-    # so the jump needs to be checked only once.
-    time = advance(counter, lc_load(&words[LOCKED_TIME]), 0, LC_ANY_JUMP, LC_MAX_TIME)
-    if highest > time and highest - time > max_jump:
-        raise error_messages.jump(highest, time, max_jump)
-    while True:
-        limit = lc_load(&words[COVERED])
-        lc_store_release(&words[LIMIT], limit)
-        if lc_advance(counter, remote, events, LC_ANY_JUMP, limit, &step) == LC_ADVANCED:
-            return step.before, step.after
-        if step.after > LC_MAX_TIME:
-            raise error_messages.overflow(step.before, LC_MAX_TIME)
-        file.cover(step.after)
-
-
 cdef lc_step advance_slowly(
     FileClock clock, uint64_t remote, uint64_t events, uint64_t highest
 ) except *:
-    cdef lc_step step
-    file = file_of(clock)
-    step.before, step.after = file.locked(
-        _advance_locked, file, remote, events, highest, clock.max_jump
-    )
-    return step
+    return advance_under_lock(file_of(clock), remote, events, highest, clock.max_jump, 0)
 
 
 cdef inline bint advance_quickly(
     FileClock clock, uint64_t remote, uint64_t events, lc_step *step
 ) noexcept:
-    cdef lc_atomic *words = live_words(clock)
-    cdef uint64_t limit = lc_load_acquire(&words[LIMIT])
-    return lc_advance(&words[COUNTER], remote, events, clock.max_jump, limit, step) == LC_ADVANCED
+    return advance_words(live_words(clock), remote, events, clock.max_jump, step)
 
 
 cdef inline uint64_t advance_file(

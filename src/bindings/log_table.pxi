@@ -22,7 +22,7 @@ cdef extern from "log_check.h" nogil:
         uint32_t *sender
         lc_names nodes, messages
         lc_buffer leading_strays
-        uint64_t stray_lines
+        uint64_t stray_lines, hybrid_events
         uint32_t *by_rank
         uint32_t *order
         uint32_t *number
@@ -100,6 +100,10 @@ cdef class LogTable:
     @property
     def events(self):
         return self.table.count
+
+    @property
+    def hybrid_events(self):
+        return self.table.hybrid_events
 
     @property
     def stray_lines(self):

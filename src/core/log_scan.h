@@ -27,6 +27,7 @@ typedef struct {
     uint32_t first_receive, receive_count;
     uint8_t kind;
     bool has_time, node_is_in_stamp;
+    bool is_hybrid; /* its time is then wall_ms << 16 | counter */
 } lc_line;
 
 typedef struct {
@@ -85,11 +86,18 @@ static inline bool lc_scan_name(lc_log_scan *scan, const lc_json *json, lc_span 
 static inline bool lc_scan_time(lc_span value, lc_line *line) {
     const char *at = value.at + (*value.at == '"');
     const char *end = *value.at == '"' ? value.end - 1 : lc_whole_number(value).end;
-    uint64_t node;
+    uint64_t counter = 0, node;
     line->has_time = true;
     if (!end || !lc_read_digits(&at, end, UINT64_MAX, &line->time)) return false;
     if (at == end) return true;
-    if (*at++ != '@' || line->time > LC_MAX_TIME) return false;
+    if (line->time > LC_MAX_TIME) return false;
+    if (*at == ':') {
+        at++;
+        if (!lc_read_digits(&at, end, UINT16_MAX, &counter) || at == end) return false;
+        line->time = line->time << 16 | counter, line->is_hybrid = true;
+        if (line->time == UINT64_MAX) return false; /* which stands for any time too long */
+    }
+    if (*at++ != '@') return false;
     const char *digits = at;
     if (!lc_read_digits(&at, end, LC_MAX_NODE, &node) || at != end) return false;
     if (*digits == '0' && end - digits > 1) return false;

@@ -6,6 +6,7 @@ import os
 import stat
 
 import pytest
+from file_clocks import opener
 from helpers import needs_unix
 
 from lamport_core import ClockFileError
@@ -65,7 +66,12 @@ class Disk:
         self.cuts.update(dict.fromkeys(map(b"".join, itertools.product(*fates)), self.issued))
 
 
-def faults(lib, tmp_path, monkeypatch, failing_sync=None):
+@pytest.fixture(params=["lamport", "hybrid"])
+def open_clock(request, lib):
+    return opener(request.param, lib)
+
+
+def faults(open_clock, tmp_path, monkeypatch, failing_sync=None):
     """Returns the number of cuts, and the times that one of them forgot."""
     path, clock = tmp_path / "clock", None
     with monkeypatch.context() as patch:
@@ -73,7 +79,7 @@ def faults(lib, tmp_path, monkeypatch, failing_sync=None):
         for step in STEPS:
             for _ in range(2):  # a step whose sync failed is tried again
                 try:
-                    clock = clock or lib.FileClock(path, 7)
+                    clock = clock or open_clock(path, 7)
                     disk.issued = step(clock)
                 except OSError:
                     continue
@@ -88,7 +94,7 @@ def faults(lib, tmp_path, monkeypatch, failing_sync=None):
         if content is not None:
             found.write_bytes(content)
         try:
-            if lib.FileClock(found, 7).tick().time <= issued:
+            if open_clock(found, 7).tick().time <= issued:
                 forgotten.append(issued)
         except ClockFileError:
             forgotten.append(issued)
@@ -96,19 +102,19 @@ def faults(lib, tmp_path, monkeypatch, failing_sync=None):
 
 
 @pytest.mark.parametrize("failing_sync", [None, *range(1, 9)])
-def test_no_cut_forgets_a_stamp(lib, tmp_path, monkeypatch, failing_sync):
+def test_no_cut_forgets_a_stamp(open_clock, tmp_path, monkeypatch, failing_sync):
     """A sync that fails leaves what a process leaves when it is killed just before one."""
-    cuts, forgotten = faults(lib, tmp_path, monkeypatch, failing_sync)
+    cuts, forgotten = faults(open_clock, tmp_path, monkeypatch, failing_sync)
     assert cuts > 50
     assert forgotten == []
 
 
 @pytest.mark.parametrize("left_out", ["sync_folder", "write_synced"])
-def test_the_simulation_finds_a_missing_sync(lib, tmp_path, monkeypatch, left_out):
+def test_the_simulation_finds_a_missing_sync(open_clock, tmp_path, monkeypatch, left_out):
     real = system.write_synced
     planted = {
         "sync_folder": lambda _: None,
         "write_synced": lambda fd, at, data: os.pwrite(fd, data, at) if at else real(fd, at, data),
     }
     monkeypatch.setattr(system, left_out, planted[left_out])
-    assert faults(lib, tmp_path, monkeypatch)[1] != []
+    assert faults(open_clock, tmp_path, monkeypatch)[1] != []

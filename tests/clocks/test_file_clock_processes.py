@@ -5,8 +5,10 @@ import sys
 import time
 
 import pytest
+from file_clocks import opener, program
 from helpers import ROOT, needs_fork, needs_unix
 
+both_kinds = pytest.mark.parametrize("kind", ["lamport", "hybrid"])
 only_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs the locks of Linux")
 
 OPEN_ON_A_WORD = """
@@ -46,14 +48,17 @@ def count_together(processes):
 
 
 @needs_unix
-def test_eight_processes_create_one_clock(spawn, tmp_path):
-    issued = count_together([spawn("-c", COUNT, "clock") for _ in range(8)])
+@both_kinds
+def test_eight_processes_create_one_clock(kind, spawn, tmp_path):
+    issued = count_together([spawn("-c", program(kind, COUNT), "clock") for _ in range(8)])
     assert issued == list(range(1, 8 * 2100 + 1))
     assert [path.name for path in tmp_path.iterdir()] == ["clock"]
 
 
-def test_native_and_pure_processes_share_a_clock(spawn):
-    count_together([spawn("-c", COUNT, "clock", LAMPORT_CORE_NO_EXTENSIONS=n) for n in "0101"])
+@both_kinds
+def test_native_and_pure_processes_share_a_clock(kind, spawn):
+    code = program(kind, COUNT)
+    count_together([spawn("-c", code, "clock", LAMPORT_CORE_NO_EXTENSIONS=n) for n in "0101"])
 
 
 COPY_MEANWHILE = f"""{OPEN_ON_A_WORD}
@@ -159,13 +164,14 @@ def test_a_thread_that_an_earlier_fork_hook_starts_may_tick(python):
     assert python("-c", code) == "900\n"
 
 
-def test_kill_9_at_any_moment(lib, spawn, tmp_path):
-    chance, highest = random.Random(4), {}
+@both_kinds
+def test_kill_9_at_any_moment(kind, lib, spawn, tmp_path):
+    chance, highest, open_clock = random.Random(4), {}, opener(kind, lib)
     for attempt in range(12):
         # Some rounds race the creation, and in some this process keeps the live block in use.
         path = tmp_path / f"clock{attempt // 3}"
-        survivor = lib.FileClock(path, 7) if attempt % 3 == 2 else None
-        victims = [spawn("-c", JUMP_FOR_EVER, path) for _ in range(2)]
+        survivor = open_clock(path, 7) if attempt % 3 == 2 else None
+        victims = [spawn("-c", program(kind, JUMP_FOR_EVER), path) for _ in range(2)]
         release(victims)
         time.sleep(chance.random() * (0.03 if attempt % 3 else 0.003))
         for victim in victims:
@@ -173,14 +179,15 @@ def test_kill_9_at_any_moment(lib, spawn, tmp_path):
         issued = [int(word) for victim in victims for word in victim.stdout.read().split()]
         assert len(set(issued)) == len(issued)
         assert min(issued, default=2**48) > highest.get(path, 0)
-        after = (survivor or lib.FileClock(path, 7)).tick().time
+        after = (survivor or open_clock(path, 7)).tick().time
         assert after > max(issued, default=highest.get(path, 0))
         highest[path] = after
     assert max(highest.values()) > 2**28, "the victims must have done some work"
 
 
 @needs_fork
-def test_kill_9_at_each_system_call(python):
+@both_kinds
+def test_kill_9_at_each_system_call(kind, python):
     code = """if True:
         import fcntl, itertools, os, signal, lamport_core
 
@@ -214,7 +221,7 @@ def test_kill_9_at_each_system_call(python):
                 break
         print(nth > 25, issued)
     """
-    assert python("-c", code) == "True 1000000001\n"
+    assert python("-c", program(kind, code)) == "True 1000000001\n"
 
 
 @needs_fork

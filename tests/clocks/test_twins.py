@@ -8,7 +8,7 @@ from array import array
 
 import pytest
 from helpers import Index, outcome
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from reach import must_reach, reached
 
@@ -176,9 +176,26 @@ hybrid_calls = calls(tick=[], recv=[mostly(hybrid_stamps)], merge=[mostly(hybrid
 @must_reach(tick=60, recv=30, merge=30, ClockJumpError=7, ClockOverflowError=2, RuntimeWarning=1)
 @settings(max_examples=150)
 @given(mostly(wall_times), drifts, mostly(st.none() | hybrid_stamps), hybrid_calls)
+@example(0, 500, pure.HybridStamp(10_501, 0, 1), [("tick",), ("tick",)])
 def test_a_hybrid_clock(now, drift, initial, steps):
     options = {"now_ms": lambda: now, "max_drift_ms": drift, "initial": initial}
     agree("HybridClock", (1,), options, steps)
+
+
+@must_reach(tick=20, recv=10, merge=10, ClockJumpError=2)
+@settings(max_examples=40)
+@given(wall_times, st.sampled_from([500, 0, None]), hybrid_calls)
+def test_a_hybrid_file_clock_is_a_hybrid_clock(lib, now, drift, steps):
+    options = {"now_ms": lambda: now, "max_drift_ms": drift}
+    model = lib.HybridClock(1, **options)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        lib.HybridFileClock(os.path.join(folder, "clock"), 1, **options) as clock,
+    ):
+        for name, *given_ in steps:
+            result = outcome(getattr(model, name), *given_)
+            assert outcome(getattr(clock, name), *given_) == result
+            count(name, result)
 
 
 @must_reach(tick=90, update=40, ClockJumpError=7, ClockOverflowError=40)
@@ -267,7 +284,9 @@ def test_help_is_the_same(name):
             assert parameters(a) == parameters(b)
 
 
-@pytest.mark.parametrize("name", ["Stamp", "LamportClock", "FileClock", "TotalOrder"])
+@pytest.mark.parametrize(
+    "name", ["Stamp", "LamportClock", "FileClock", "HybridFileClock", "TotalOrder"]
+)
 def test_subclasses_are_refused_alike(name):
     refusals = {outcome(type, "Mine", (getattr(lib, name),), {}) for lib in (_native, pure)}
     assert refusals == {(TypeError, f"type 'lamport_core.{name}' is not an acceptable base type")}

@@ -91,6 +91,8 @@ def line(chance, event, *, is_stamped, is_nested=False, has_new_forms=True):
         forms = [str(time)] * 4 + [f'"{time}"', f"{time}.0"] * (has_new_forms and time < 2**53)
         if time < 2**48:
             forms += [f'"{time}@7"', f'" {time}@07"']
+            if has_new_forms and chance.random() < 0.3:  # the same time, as a hybrid clock's
+                forms = [f'"{time >> 16}:{time & 0xFFFF:0{chance.choice([1, 7])}}@7"']
             if has_new_forms and node in (0, 9, 10) and chance.random() < 0.5:
                 forms, pairs = [f'"{time}@{node}"'], pairs[1:]
         own.append(("lamport", chance.choice(forms)))

@@ -1,1 +1,1 @@
-"""The file under a FileClock. Both backends use it, off their fast paths."""
+"""The file under a FileClock or HybridFileClock. Both backends use it, off their fast paths."""

@@ -19,9 +19,9 @@ from contextlib import suppress
 from functools import partial
 
 from ...errors import ClockFileError
-from ..checks import MAX_TIME
 from . import layout, process_lock, system
 from .file_lock import FileLock
+from .kinds import FIRST_STRIDE, LAMPORT, Kind
 from .layout import COUNTER, COVERED, LIMIT, LOCKED_TIME, STRIDE
 
 TYPE_CHECKING = False
@@ -31,15 +31,12 @@ if TYPE_CHECKING:
 
     _Result = TypeVar("_Result")
 
-# A restart skips the rest of a stride. Starting small keeps that in proportion to real use.
-FIRST_STRIDE, GROWTH, LONGEST_STRIDE = 2**10, 4, 2**26
-
 
 class ClockFile:
     """Stays open and mapped for as long as anything refers to it."""
 
-    def __init__(self, path: str, node: int, fd: int) -> None:
-        self.path, self.node, self._fd = path, node, fd
+    def __init__(self, path: str, kind: Kind, node: int, fd: int) -> None:
+        self.path, self.kind, self.node, self._fd = path, kind, node, fd
         self._closers: list[Callable[[], object]] = [partial(os.close, fd)]
         weakref.finalize(
             self, process_lock.run_when_free, partial(_close, self._closers)
@@ -74,25 +71,26 @@ class ClockFile:
             self._skip_to(max(words[LIMIT], words[LOCKED_TIME]))
         return words[LOCKED_TIME]
 
-    def cover(self, time: int) -> None:
-        """Put a bound of at least `time` on disk."""
+    def cover(self, time: int, now: int) -> None:
+        """Put a bound of at least `time` on disk. `now` is a hybrid clock's wall time."""
         words = self.words
         if time <= words[COVERED]:
             return
         if not self._is_in_place():
             raise ClockFileError(
                 f"{self.path} was deleted, moved or replaced while in use, so its times would not "
-                "outlive this process. Open it anew, with an initial time above all it issued."
+                f"outlive this process. To open it anew, {self.kind.restart_advice}."
             )
         bounds = self._read_bounds()
         if bounds != [words[COVERED]] * 2:
             system.sync(self._fd)  # an earlier writer may have died with one slot unsynced
-        bound = max(min(time + words[STRIDE], MAX_TIME), *bounds)
+        bound, stride = self.kind.next_bound(time, words[STRIDE], now)
+        bound = max(bound, *bounds)
         # One at a time and the worse first, so that one good slot is on disk at every moment.
         for _, offset in sorted(zip(bounds, layout.SLOTS, strict=True)):
             system.write_synced(self._fd, offset, layout.slot(bound))
         words[COVERED] = bound
-        words[STRIDE] = min(words[STRIDE] * GROWTH, LONGEST_STRIDE)
+        words[STRIDE] = stride
 
     def _is_in_place(self) -> bool:
         status = os.fstat(self._fd)
@@ -105,7 +103,9 @@ class ClockFile:
 
     def _read_bounds(self) -> list[int]:
         os.lseek(self._fd, 0, os.SEEK_SET)
-        return layout.read_bounds(os.read(self._fd, layout.SIZE + 1), self.path, self.node)
+        return layout.read_bounds(
+            os.read(self._fd, layout.SIZE + 1), self.path, self.kind, self.node
+        )
 
     def _skip_to(self, time: int) -> None:
         self.words[LOCKED_TIME] = time
@@ -137,31 +137,31 @@ def _close(closers: list[Callable[[], object]]) -> None:
 _open_files: weakref.WeakValueDictionary[object, ClockFile] = weakref.WeakValueDictionary()
 
 
-def open_file(path: Any, node: int, initial: int) -> ClockFile:
+def open_file(path: Any, node: int, initial: int, kind: Kind = LAMPORT) -> ClockFile:
     """Open the clock file at `path`. If there is none, create it at the time `initial`."""
     if not system.in_main_interpreter():
         raise ClockFileError(
-            "a FileClock works only in the main interpreter, since file locks cannot keep one "
+            "a file clock works only in the main interpreter, since file locks cannot keep one "
             "process's interpreters apart. Under mod_wsgi, set WSGIApplicationGroup %{GLOBAL}."
         )
-    return process_lock.run(_open, os.path.realpath(os.fsdecode(path)), node, initial)
+    return process_lock.run(_open, os.path.realpath(os.fsdecode(path)), kind, node, initial)
 
 
-def _open(path: str, node: int, initial: int) -> ClockFile:
+def _open(path: str, kind: Kind, node: int, initial: int) -> ClockFile:
     try:
         status = os.stat(path)
     except FileNotFoundError:
-        _create(path, layout.new_file(node, initial))
+        _create(path, layout.new_file(kind, node, initial))
         status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise ClockFileError(f"{path} is not a clock file, but a folder, pipe or device")
-    file = _open_files.get((path, node, system.identity(status)))
+    file = _open_files.get((path, kind, node, system.identity(status)))
     if file is not None:
         file._with_file_lock(file._read_bounds, ())
         return file
-    file = ClockFile(path, node, os.open(path, system.READ_WRITE))
+    file = ClockFile(path, kind, node, os.open(path, system.READ_WRITE))
     file._with_file_lock(file._join, ())
-    _open_files[path, node, system.identity(os.fstat(file._fd))] = file
+    _open_files[path, kind, node, system.identity(os.fstat(file._fd))] = file
     return file
 
 

@@ -30,7 +30,7 @@ def run(job: Callable[..., _Result], *arguments: Any) -> _Result:
     try:
         if _busy:
             raise RuntimeError(
-                "a signal handler or finalizer used a FileClock while this thread was inside "
+                "a signal handler or finalizer used a file clock while this thread was inside "
                 "one. Set a flag there, and use the clock afterwards."
             )
         try:

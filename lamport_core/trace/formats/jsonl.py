@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..._backend import Stamp
+from ..._backend import HybridStamp, Stamp
 from ..._common import checks
 from ..._common.log_lines import RESTAMPED, STAMPED, Name, Record
 from ...errors import DecodeError
@@ -80,6 +80,7 @@ class Fields:
         assert node is not None
         send, recv = (self._send(values), self._recv(values)) if self._has_messages else (None, ())
         record = Record(text.encode(), time, node, send, recv)
+        record.is_hybrid = in_stamp is not None and ":" in str(stamp)
         if stamping != STAMPED and self.lamport in values:
             record.stamp_range, record.node_is_in_stamp = self.stamp_range(text), node_is_in_stamp
         return record
@@ -103,6 +104,9 @@ class Fields:
             if digits := _WHOLE_NUMBER.fullmatch(value):
                 return int(digits[1]), None  # as a log shipper leaves it
             with suppress(DecodeError):
+                if ":" in value:
+                    wall_ms, counter, node = HybridStamp.parse(value)
+                    return wall_ms << 16 | counter, node
                 stamp = Stamp.parse(value)
                 return stamp.time, stamp.node
         shown = (
@@ -111,7 +115,8 @@ class Fields:
         if type(value) is float and value >= _EXACT_FLOATS:
             shown = f"{value!r}, which is too large for a float to hold every digit"
         raise ValueError(
-            f'{quote(self.lamport)} must be a time from 0 or a stamp such as "42@7", got {shown}'
+            f'{quote(self.lamport)} must be a time from 0 or a stamp such as "42@7" or '
+            f'"1800000000000:3@7", got {shown}'
         )
 
     def _bad_node(self, values: dict[str, Any]) -> ValueError:
