@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # Clock needs `typing`, which takes longer to import than this whole package.
+        # Clock needs `typing`, which is slow to import.
         if name != "Clock":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from ._clocks.interface import Clock

@@ -1,0 +1,48 @@
+"""A user's program, for mypy to check in `make lint`. Each `type: ignore` must be needed."""
+
+from typing import TypeVar, assert_type
+
+from lamport_core import (
+    Clock,
+    FileClock,
+    HybridClock,
+    HybridFileClock,
+    HybridStamp,
+    IntClock,
+    LamportClock,
+    Stamp,
+    TotalOrder,
+    pure,
+)
+from lamport_core.services import StampFilter, extract, inject, log_recv, log_send
+
+StampT = TypeVar("StampT")
+
+
+def echo(clock: Clock[StampT]) -> StampT:
+    clock.merge(clock.tick())
+    return clock.recv(clock.send())
+
+
+def every_clock_fits(file: FileClock, hybrid_file: HybridFileClock) -> None:
+    assert_type(echo(LamportClock(1)), Stamp)
+    assert_type(echo(file), Stamp)
+    assert_type(echo(HybridClock(1)), HybridStamp)
+    assert_type(echo(hybrid_file), HybridStamp)
+    echo(IntClock())  # type: ignore[arg-type]
+
+
+def the_twins_take_each_others_stamps(queue: TotalOrder[bytes]) -> None:
+    LamportClock(1).recv(pure.LamportClock(2).recv(Stamp(1, 3)))
+    HybridClock(1).recv(pure.HybridClock(2).recv(HybridStamp(1, 0, 3)))
+    queue.on_message(pure.Stamp(1, 2), b"")
+    inject({}, max(pure.Stamp(1, 2), Stamp(1, 3)))
+    HybridClock(1).recv(pure.Stamp(1, 2))  # type: ignore[arg-type]
+
+
+def services_keep_the_kind(clock: HybridFileClock, headers: dict[str, str]) -> None:
+    StampFilter(clock)
+    assert_type(log_send(clock, headers, "sent"), HybridStamp)
+    assert_type(log_recv(LamportClock(1), headers, "received"), Stamp)
+    assert_type(extract(headers), Stamp | None)
+    assert_type(extract(headers, kind=HybridStamp), HybridStamp | None)
