@@ -12,6 +12,8 @@ from lamport_core import (
     LamportClock,
     Stamp,
     TotalOrder,
+    VectorClock,
+    VectorStamp,
     pure,
 )
 from lamport_core.services import StampFilter, extract, inject, log_recv, log_send
@@ -29,12 +31,14 @@ def every_clock_fits(file: FileClock, hybrid_file: HybridFileClock) -> None:
     assert_type(echo(file), Stamp)
     assert_type(echo(HybridClock(1)), HybridStamp)
     assert_type(echo(hybrid_file), HybridStamp)
+    assert_type(echo(VectorClock("a")), VectorStamp)
     echo(IntClock())  # type: ignore[arg-type]
 
 
 def the_twins_take_each_others_stamps(queue: TotalOrder[bytes]) -> None:
     LamportClock(1).recv(pure.LamportClock(2).recv(Stamp(1, 3)))
     HybridClock(1).recv(pure.HybridClock(2).recv(HybridStamp(1, 0, 3)))
+    VectorClock(1).recv(pure.VectorClock(2).recv(VectorStamp({3: 1})))
     queue.on_message(pure.Stamp(1, 2), b"")
     inject({}, max(pure.Stamp(1, 2), Stamp(1, 3)))
     HybridClock(1).recv(pure.Stamp(1, 2))  # type: ignore[arg-type]

@@ -24,6 +24,7 @@ CLOCKS = {
     "FileClock": lambda cls, node, path: cls(path, node),
     "HybridClock": lambda cls, node, path: cls(node, now_ms=unsteady_wall(node)),
     "HybridFileClock": lambda cls, node, path: cls(path, node, now_ms=unsteady_wall(node)),
+    "VectorClock": lambda cls, node, path: cls(node),
 }
 
 
