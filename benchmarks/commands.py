@@ -100,7 +100,7 @@ class Work(NamedTuple):
     against: str = ""  # the row for its ratio, or "peers" for the faster of those
     sorts: bool = False  # its output must have the expected order
     before: bool = False  # --before runs it too
-    pair: str = ""  # which pair of events it relates
+    pair: str = ""  # which events of pairs.json it names
     says: str = ""  # what it must print
 
 
@@ -114,6 +114,10 @@ def merge_with(title: str, form: str, *options: str) -> Work:
 
 def relate(title: str, pair: str, says: str) -> Work:
     return Work(title, "stamped", [*LAMPORT, "relate"], "order", before=True, pair=pair, says=says)
+
+
+def why(title: str, pair: str, *options: str) -> Work:
+    return Work(title, "stamped", [*LAMPORT, "why", *options], "order", pair=pair, says=' down"')
 
 
 PEERS = ["polars", "duckdb"]
@@ -130,6 +134,9 @@ WORK = {
     "check": Work("`check`", "stamped", [*LAMPORT, "check"], "order", before=True),
     "relate-chain": relate("`relate`, a chain through the whole log", "chain", "happened before"),
     "relate-concurrent": relate("`relate`, concurrent at its end", "concurrent", "are concurrent"),
+    "why": why("`why`, one request's past", "last", "--by=req"),
+    "why-text": why("`why`, the same by the event's text", "last-text", "--by=req"),
+    "why-all": why("`why`, with no tasks, so nearly the whole log", "last"),
     "from-shiviz": Work(
         "`order --format shiviz`",
         "shiviz",
@@ -195,7 +202,11 @@ def measure(name: str, python: str, logs: Path) -> Cost:
         return run(["cat", *files(logs, work.form)])
     pair = json.loads((logs / "pairs.json").read_text())[work.pair] if work.pair else []
     cost = run([python, "-P", *work.arguments, *pair, *files(logs, work.form)])
-    if work.says not in (printed := Path(STDOUT).read_text()):
+    with open(STDOUT, "rb") as file:  # only its ends, since it may be a whole log
+        printed = file.read(4096).decode(errors="replace")
+        file.seek(max(file.tell(), os.path.getsize(STDOUT) - 4096))
+        printed += file.read().decode(errors="replace")
+    if work.says not in printed:
         sys.exit(f"{name}: expected {work.says!r}, got:\n{printed}")
     return cost._replace(time_s=float(printed)) if name in SELF_TIMED else cost
 

@@ -121,7 +121,7 @@ def stamp(line: str, lamport: int) -> str:
 
 
 def write_plain(folder: Path, count: int) -> None:
-    """The folders unstamped and stamped, and pairs.json, which names events for `relate`."""
+    """The folders unstamped and stamped, and pairs.json, with events for `relate` and `why`."""
     last = {}
     with ExitStack() as stack:
         files = {}
@@ -134,11 +134,13 @@ def write_plain(folder: Path, count: int) -> None:
         for node, lamport, line in events(count):
             files["unstamped"][node].write(line.encode())
             files["stamped"][node].write(stamp(line, lamport).encode())
-            last[node] = lamport
+            last[node], last_line = lamport, line
     ends = [f"{last[node]}@{node}" for node in sorted(last, key=last.__getitem__)]
     pairs = {
         "chain": ["1@gateway", f"{last['mailer']}@mailer"],
         "concurrent": [ends[0], ends[-1]],
+        "last": [ends[-1]],
+        "last-text": [json.loads(last_line)["event"]],
     }
     (folder / "pairs.json").write_text(json.dumps(pairs))
 

@@ -20,6 +20,7 @@ __all__ = [
     "KombuCounter",
     "LamportClock",
     "LogGraph",
+    "LogLanes",
     "LogLookup",
     "LogMerger",
     "LogPlaces",
@@ -79,6 +80,7 @@ if TYPE_CHECKING or BACKEND == "native":
         KombuCounter,
         LamportClock,
         LogGraph,
+        LogLanes,
         LogLookup,
         LogMerger,
         LogPlaces,
@@ -106,6 +108,7 @@ else:
     from .pure.hybrid_file_clock import HybridFileClock
     from .pure.kombu_counter import KombuCounter
     from .pure.log_graph import LogGraph, LogLookup, LogPlaces, LogReach
+    from .pure.log_lanes import LogLanes
     from .pure.log_merge import LogMerger
     from .pure.log_scan import LogScan
     from .pure.log_table import LogTable

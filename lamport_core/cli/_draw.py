@@ -41,6 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--label", default="event", metavar="FIELD", help="to write at each event (default: event)")
     add("--start", type=_options.time, default=0, metavar="TIME", help="the first time to draw")
     add("--end", type=_options.time, metavar="TIME", help="the last time to draw")
+    _options.add_by(parser)
     _options.add_format(parser)
 
 

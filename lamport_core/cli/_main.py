@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .. import BACKEND, __version__
 from ..errors import LamportError
-from . import _check, _contention, _draw, _lock, _merge, _order, _relate
+from . import _check, _contention, _draw, _lock, _merge, _order, _relate, _why
 from ._output import describe
 from ._terminal import Progress, say
 
@@ -14,6 +14,7 @@ _COMMANDS = {
     "merge": _merge,
     "check": _check,
     "relate": _relate,
+    "why": _why,
     "draw": _draw,
     "lock": _lock,
     "contention": _contention,

@@ -55,6 +55,25 @@ def add_logs(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _path(text: str) -> str:
+    try:
+        trace.from_events([]).by(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from None
+    return text
+
+
+def add_by(parser: argparse.ArgumentParser, default: str = "node") -> None:
+    """`default` is for the help: the value is None unless the option is given."""
+    parser.add_argument(
+        "--by",
+        type=_path,
+        metavar="FIELD",
+        help="an event follows only those of its node that have the same value in this field "
+        f"(default: {default})",
+    )
+
+
 def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", default=STDOUT, metavar="FILE", help="write here, whole or not at all"
@@ -103,7 +122,12 @@ def reading(arguments: argparse.Namespace, progress: Progress) -> dict[str, Any]
     return {"field": field, "unwrap": unwrap, "stray": stray, "progress": progress.count}
 
 
-def load_trace(
+def load_trace(arguments: argparse.Namespace, progress: Progress) -> trace.Trace:
+    """With `--by` applied."""
+    return read_trace(arguments, progress).by(arguments.by or "node")
+
+
+def read_trace(
     arguments: argparse.Namespace, progress: Progress, *, restamp: bool = False
 ) -> trace.Trace:
     format, pattern, run = arguments.format, arguments.pattern, arguments.run_number

@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
     to_shiviz = arguments.output_format == "shiviz"
-    log = _options.load_trace(arguments, progress, restamp=not to_shiviz)
+    log = _options.read_trace(arguments, progress, restamp=not to_shiviz)
     if to_shiviz:
         write_lines(arguments.output, log.to_shiviz(), progress.stop)
     else:

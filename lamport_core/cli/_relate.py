@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help=f"an event: {_options.EVENT_HELP}")
     parser.add_argument("b", metavar="B", help="another")
     _options.add_logs(parser)
+    _options.add_by(parser)
     _options.add_format(parser)
 
 

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from itertools import islice
 
+from .log_lanes import sorted_view
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
     from .._common.log_lines import Name, Place
+    from .log_lanes import LogLanes
     from .log_table import LogTable
 
 
 class LogGraph:
-    """Each question is one pass. A cut is a count for each node, in the order of the nodes."""
+    """Each question is one pass. A cut is a count for each node, in the order of the nodes.
 
-    def __init__(self, table: LogTable) -> None:
-        self._table = table
+    With `lanes`, each of those stands as a node.
+    """
+
+    def __init__(self, table: LogTable, lanes: LogLanes | None = None) -> None:
+        self._table = sorted_view(table, lanes)
 
     def past(self, row: int) -> Sequence[int]:
         table, known = self._table, self._known(row)
@@ -31,7 +37,7 @@ class LogGraph:
 
     def future(self, row: int) -> Sequence[int]:
         table = self._table
-        arrivals = self._spread(row, table.events)
+        arrivals = self._spread(row, len(table.order))
         later = islice(table.order, table.count_until(table.times[row]), None)
         return [it for it in later if self._is_reached(arrivals, it)]
 
@@ -97,8 +103,9 @@ class LogGraph:
 class LogReach:
     """Vector clocks over the busiest nodes, and a search from others. log_reach.h explains."""
 
-    def __init__(self, table: LogTable, budget: int) -> None:
-        self._table, histories = table, table.histories
+    def __init__(self, table: LogTable, budget: int, lanes: LogLanes | None = None) -> None:
+        self._table = view = sorted_view(table, lanes)
+        histories = view.histories
         # An entry takes twice the memory here, and far longer to fill.
         width = max(budget // 4 // (1 + sum(map(bool, table.recvs))), 1)
         busiest = sorted(histories, key=lambda it: (-len(histories[it]), hash((it, 0))))
@@ -107,16 +114,16 @@ class LogReach:
         self._receivers: dict[int, list[int]] = {}  # by the row of the send
         latest = dict.fromkeys(histories, [0] * len(self._columns))
         for row in table.order:
-            vector = latest[table.nodes[row]]
+            vector = latest[view.nodes[row]]
             for send in table.senders_to(row) if table.recvs[row] else ():
                 vector = [
                     a if a > b else b for a, b in zip(vector, self._vectors[send], strict=True)
                 ]
-                if (column := self._columns.get(table.nodes[send])) is None:
+                if (column := self._columns.get(view.nodes[send])) is None:
                     self._receivers.setdefault(send, []).append(row)
                 else:
-                    vector[column] = max(vector[column], table.numbers[send])
-            self._vectors[row] = latest[table.nodes[row]] = vector
+                    vector[column] = max(vector[column], view.numbers[send])
+            self._vectors[row] = latest[view.nodes[row]] = vector
 
     def leads_to(self, a: int, b: int) -> bool:
         """Whether `a` is `b` or happened before it."""
@@ -155,12 +162,18 @@ class LogPlaces:
 
 
 class LogLookup:
-    """The rows in which the field at `path` has each text. `text_of` spells that for a row."""
+    """The rows in which the field at `path` has each text. `text_of` spells that for a row.
 
-    def __init__(self, table: LogTable, path: bytes, text_of: Callable[[int], str]) -> None:
+    With `only`, it can answer for just that text, and is quicker to build.
+    """
+
+    def __init__(
+        self, table: LogTable, path: bytes, text_of: Callable[[int], str], only: str | None = None
+    ) -> None:
         self._rows: dict[str, list[int]] = {}
         for row in table.order:
-            self._rows.setdefault(text_of(row), []).append(row)
+            if (text := text_of(row)) == only or only is None:
+                self._rows.setdefault(text, []).append(row)
 
     def rows(self, text: str) -> Sequence[int]:
         return self._rows.get(text, [])

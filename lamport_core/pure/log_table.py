@@ -93,14 +93,17 @@ class LogTable(LogColumns):
         self._sort()
         return log_check.check(self, window)
 
-    def write(self, position: int, opening: bytes | None, enough: int) -> tuple[bytes, int]:
+    def write(
+        self, position: int, opening: bytes | None, enough: int, rows: Sequence[int] | None = None
+    ) -> tuple[bytes, int]:
         """Lines in order from `position` on, and the next position.
 
         A new time replaces an old one, or follows `opening`. With None, the lines stay as they are.
+        `rows` stand in place of the whole order.
         """
-        out = bytearray()
-        while position < self.events and len(out) < enough:
-            row = self.order[position]
+        out, rows = bytearray(), self.order if rows is None else rows
+        while position < len(rows) and len(out) < enough:
+            row = rows[position]
             out += self.texts[row] if opening is None else self._stamped(row, opening)
             out += b"\n"
             if row in self._strays:
@@ -138,9 +141,6 @@ class LogTable(LogColumns):
 
     def rows(self) -> Sequence[int]:
         return self.order
-
-    def count_until(self, time: int) -> int:
-        return bisect_right(self.order, time, key=self.times.__getitem__)
 
     def cut(self, time: int | None) -> dict[Name, int]:
         """How many rows each node has up to a time, or in all. The nodes are in order."""

@@ -1,18 +1,24 @@
 """How two events stand to each other, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from .._backend import LogGraph
+from .._common.log_lines import Name
 from ._json_line import quote
 from ._log import Log
 
 
-def explain(log: Log, graph: LogGraph, a: int, b: int) -> Iterator[str]:
+def explain(
+    log: Log, graph: LogGraph, a: int, b: int, lane_name: Callable[[int], str]
+) -> Iterator[str]:
     def describe(row: int) -> str:
         text, when = log.label(row), log.when(log.time(row))
         place = f"{log.where(row)}, {when} UTC" if when else log.where(row)
         return f"  {log.stamp(row)}{f' {quote(text)}' if text else ''} ({place})"
+
+    def lane(row: int) -> tuple[Name, str]:
+        return log.node(row), lane_name(row)  # the nodes 1 and "1" have one name
 
     first, second = log.stamp(a), log.stamp(b)
     if a == b:
@@ -22,7 +28,7 @@ def explain(log: Log, graph: LogGraph, a: int, b: int) -> Iterator[str]:
         yield describe(chain[0])
         for earlier, later in pairwise(chain):
             message = log.send(earlier)
-            if message is not None and log.node(earlier) != log.node(later):
+            if message is not None and lane(earlier) != lane(later):
                 yield f"    sends {quote(message)} to"
             else:
                 yield "    is followed by"
@@ -33,6 +39,6 @@ def explain(log: Log, graph: LogGraph, a: int, b: int) -> Iterator[str]:
         for row, other in (a, b), (b, a):
             yield describe(row)
             if (known := graph.latest_known(row, other)) is not None:
-                yield f"    knows node {log.node(other)} only up to {log.stamp(known)}"
+                yield f"    knows node {lane_name(other)} only up to {log.stamp(known)}"
             else:
-                yield f"    knows nothing of node {log.node(other)}"
+                yield f"    knows nothing of node {lane_name(other)}"

@@ -1,9 +1,10 @@
 """A sorted log in the forms that other tools take: a ShiViz file, and columns for a dataframe."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from .._backend import LogLanes
 from .._common.log_lines import Name
 from ._json_line import quote
 from ._lines import one_line
@@ -11,15 +12,17 @@ from ._log import Log
 from .formats.shiviz import WRITTEN
 
 
-def shiviz_lines(log: Log) -> Iterator[str]:
+def shiviz_lines(log: Log, lanes: LogLanes | None, name: Callable[[int], str]) -> Iterator[str]:
+    """Each node is a host, or each lane if there are any."""
+    lane_of = log.node if lanes is None else lanes.lane
     yield from (WRITTEN, "")
     hosts: dict[Name, str] = {}
     clocks: dict[str, dict[str, int]] = {}
     sent: dict[Name, dict[str, int]] = {}
     encode = json.JSONEncoder(ensure_ascii=False).encode
     for row in log.table.rows():
-        if (host := hosts.get(node := log.node(row))) is None:
-            host = hosts[node] = one_line(str(node)).replace(" ", "_") or "_"
+        if (host := hosts.get(lane := lane_of(row))) is None:
+            host = hosts[lane] = one_line(name(row)).replace(" ", "_") or "_"
             if host in clocks:
                 raise log.fault(row, f"two nodes would both be the ShiViz host {quote(host)}")
             clocks[host] = {}
@@ -29,7 +32,7 @@ def shiviz_lines(log: Log) -> Iterator[str]:
             clock |= {
                 other: count for other, count in theirs.items() if count > clock.get(other, 0)
             }
-        clock[host] = log.number(row)
+        clock[host] = clock.get(host, 0) + 1
         if (send := log.send(row)) is not None:
             sent[send] = clock.copy()
         yield f"{host} {encode(clock)}"

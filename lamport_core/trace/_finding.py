@@ -11,17 +11,21 @@ from ._log import Log
 from ._ordering import as_integer
 from .formats.jsonl import encode_path, field_text
 
+# A command names one event or two, and that many searches cost less than the index of all texts.
+_SEARCHES_BEFORE_INDEX = 2
+
 
 class Finder:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._sources: tuple[str, dict[str, list[int]]] = "", {}  # by full path, from one folder
+        self._searches = 0
 
     def find(self, name: str) -> int:
         found = (
             self._with_stamp(name)
             or self._at_place(name)
-            or self._labels.rows(name)
+            or self._with_label(name)
             or self._sending(name)
             or self._with_written_stamp(name)
         )
@@ -63,6 +67,12 @@ class Finder:
         numbers = sources.get(os.path.abspath(path), ())
         return [row for number in numbers for row in self._places.rows(number, line)]
 
+    def _with_label(self, name: str) -> Sequence[int]:
+        if self._searches >= _SEARCHES_BEFORE_INDEX:
+            return self._labels.rows(name)
+        self._searches += 1
+        return self._lookup(self._log.fields.event, only=name).rows(name)
+
     def _sending(self, name: str) -> Sequence[int]:
         row = self._log.table.sender(name)
         if row is None and (number := as_integer(name)) is not None:
@@ -85,8 +95,8 @@ class Finder:
     def _written_stamps(self) -> LogLookup:
         return self._lookup(self._log.fields.lamport)
 
-    def _lookup(self, path: str) -> LogLookup:
+    def _lookup(self, path: str, only: str | None = None) -> LogLookup:
         log = self._log
         return LogLookup(
-            log.table, encode_path(path), lambda row: field_text(log.values(row), path)
+            log.table, encode_path(path), lambda row: field_text(log.values(row), path), only
         )

@@ -1,7 +1,7 @@
 """A table of events, with all that is needed to show one of its rows."""
 
 import json
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from .._backend import LogTable
@@ -11,6 +11,8 @@ from ._ahead import read_ahead
 from ._lines import fault
 from ._output import BLOCK_BYTES
 from .formats.jsonl import Fields, field_text
+
+_ROWS_PER_BLOCK = 4096
 
 
 class Log:
@@ -79,6 +81,19 @@ class Log:
     def blocks(self) -> Generator[bytes]:
         """The lines of a sorted table, each with its time."""
         return read_ahead(self._blocks(), 3)
+
+    def blocks_of(self, rows: Sequence[int]) -> Generator[bytes]:
+        """The same for some rows, with the strays that follow those."""
+        return read_ahead(self._blocks_of(rows), 3)
+
+    def _blocks_of(self, rows: Sequence[int]) -> Generator[bytes]:
+        opening = None if self.keeps_times else self.fields.before_new_time
+        position = 0
+        while position < len(rows):
+            some = rows[position : position + _ROWS_PER_BLOCK]
+            block, count = self.table.write(0, opening, BLOCK_BYTES, some)
+            position += count
+            yield block
 
     def _blocks(self) -> Generator[bytes]:
         if leading := self.table.strays(None):

@@ -3,16 +3,17 @@
 Stored pickles name this module.
 """
 
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .._backend import HybridStamp, LogGraph, LogReach
+from .._backend import HybridStamp, LogGraph, LogLanes, LogReach
 from .._common import checks
 from .._common.log_lines import Name
 from .._common.vectors import Causality
 from ..errors import TraceError
-from . import _exporting, _storing
+from . import _exporting, _lanes, _storing
 from ._events import Event
 from ._explaining import explain
 from ._finding import Finder
@@ -40,6 +41,10 @@ class Trace:
         self._log, self._table, self._notes = log, log.table, tuple(notes)
         self._graph, self._finder = LogGraph(log.table), Finder(log)
         self._views: dict[int, Event] = {}  # by row, so that an event is always the same object
+        # After `by`: its paths, and the lanes, which stand for nodes in all questions but cuts
+        self._by: tuple[str, ...] = ()
+        self._lanes: LogLanes | None = None
+        self._node_graph = self._graph
 
     @cached_property
     def events(self) -> tuple[Event, ...]:
@@ -62,6 +67,30 @@ class Trace:
             raise checks.wrong_type("name", "str", name)
         return self._events_at([self._finder.find(name)])[0]
 
+    def by(self, field: str) -> "Trace":
+        """This trace, but an event follows only those of its node with the same value in `field`.
+
+        Messages link as before, and a node's events that lack the field follow each other.
+        """
+        if not isinstance(field, str):
+            raise checks.wrong_type("field", "str", field)
+        if "" in field.split("."):
+            raise ValueError(f"a field's path is keys with dots between them, got {field!r}")
+        if field in ("node", self._log.fields.node):
+            return self
+        for path in _lanes.paths_to_try(self._log, field):
+            lanes = _lanes.split(self._log, self._lanes, path)
+            if lanes.with_value or not len(self):
+                split = Trace(self._log, self._notes)
+                split._finder, split._views = self._finder, self._views  # both take either's events
+                split._by = self._by
+                split._use_lanes(lanes, path)
+                return split
+        raise TraceError(
+            f"no event has the field {quote(field)}. If it is nested, give its path, "
+            f"such as {quote(f'extra.{field}')}."
+        )
+
     def compare(self, a: Event | str, b: Event | str) -> Causality:
         """Whether `a` happened BEFORE or AFTER `b`, is EQUAL to it, or is CONCURRENT."""
         first, second = self._row_of(a), self._row_of(b)
@@ -80,7 +109,7 @@ class Trace:
 
     def explain(self, a: Event | str, b: Event | str) -> list[str]:
         """The lines that `lamport relate` prints."""
-        lines = explain(self._log, self._graph, self._row_of(a), self._row_of(b))
+        lines = explain(self._log, self._graph, self._row_of(a), self._row_of(b), self._lane_name)
         return list(map(one_line, lines))
 
     def past(self, event: Event | str) -> list[Event]:
@@ -97,24 +126,32 @@ class Trace:
 
     def is_consistent(self, cut: Mapping[Any, int]) -> bool:
         """Whether each message received in `cut` is also sent in it. A node left out has 0."""
-        return self._graph.is_consistent(self._checked_counts(cut))
+        return self._node_graph.is_consistent(self._checked_counts(cut))
 
     def in_flight(self, cut: Mapping[Any, int]) -> list[Name]:
         """The ids of the messages that are sent in `cut` and not received in it, in order."""
-        sends = map(self._table.send, self._graph.in_flight(self._checked_counts(cut)))
+        sends = map(self._table.send, self._node_graph.in_flight(self._checked_counts(cut)))
         return [message for message in sends if message is not None]
 
     def columns(self) -> dict[str, list[Any]]:
         """The events in order, as a dict that pandas, Polars and Arrow take as it is."""
         return _exporting.columns(self._log)
 
-    def to_jsonl(self) -> Lines:
-        """The lines in order, each with its time, as `lamport order` prints them."""
-        return Lines(self._log.blocks(), lambda: self._notes)
+    def to_jsonl(self, *, leading_to: Event | str | None = None) -> Lines:
+        """The lines in order, each with its time, as `lamport order` prints them.
+
+        With `leading_to`, only that event's past and then its own line, as `lamport why` does.
+        """
+        if leading_to is None:
+            return Lines(self._log.blocks(), lambda: self._notes)
+        row = self._row_of(leading_to)
+        rows = array("I", self._graph.past(row))
+        rows.append(row)
+        return Lines(self._log.blocks_of(rows), lambda: self._notes)
 
     def to_shiviz(self) -> Iterator[str]:
         """The lines of a file that ShiViz can open, with vector clocks."""
-        return _exporting.shiviz_lines(self._log)
+        return _exporting.shiviz_lines(self._log, self._lanes, self._lane_name)
 
     def draw(
         self,
@@ -175,11 +212,20 @@ class Trace:
         return f"<Trace of {len(self)} events on {len(self._counts)} nodes>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return _storing.store(self._log, self.events, self._notes)
+        return _storing.store(self._log, self.events, self._notes) | {"_by": self._by}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Trace.__init__(self, _storing.restore(state), state["_notes"])
         self._views.update(enumerate(state["_events"]))
+        for path in state.get("_by", ()):
+            self._use_lanes(_lanes.split(self._log, self._lanes, path), path)
+
+    def _use_lanes(self, lanes: LogLanes, path: str) -> None:
+        self._by, self._lanes = (*self._by, path), lanes
+        self._graph = LogGraph(self._table, lanes)
+
+    def _lane_name(self, row: int) -> str:
+        return _lanes.name(self._log, row, self._by)
 
     @cached_property
     def _counts(self) -> dict[Name, int]:
@@ -187,7 +233,7 @@ class Trace:
 
     @cached_property
     def _reach(self) -> LogReach:
-        return LogReach(self._table, max(_COUNTS_PER_EVENT * len(self), _LEAST_COUNTS))
+        return LogReach(self._table, max(_COUNTS_PER_EVENT * len(self), _LEAST_COUNTS), self._lanes)
 
     def _events_at(self, rows: Iterable[int]) -> list[Event]:
         views, log = self._views, self._log

@@ -1,6 +1,6 @@
 # The questions and indexes over a sorted table.
 #
-# Uses: log_scan, log_table
+# Uses: log_scan, log_table, log_lanes
 
 cimport cython
 from cpython cimport array
@@ -36,6 +36,7 @@ cdef extern from "log_lookup.h" nogil:
         lc_names texts
         uint32_t *first
         uint32_t *next
+        lc_name only
     bint lc_lookup_add(lc_lookup *lookup, uint32_t row, lc_name text)
     bint lc_lookup_take(lc_lookup *lookup, const lc_table *table, const lc_paths *path,
                         size_t *left, size_t stop)
@@ -60,11 +61,12 @@ cdef class Zeros:
 @cython.final
 cdef class LogGraph:
     cdef LogTable owner
+    cdef LogLanes lanes
     cdef const lc_table *table
 
-    def __cinit__(self, LogTable table not None):
-        table.require(SORTED)
-        self.owner, self.table = table, &table.table
+    def __cinit__(self, LogTable table not None, LogLanes lanes=None):
+        self.table = sorted_view(table, lanes)
+        self.owner, self.lanes = table, lanes
 
     cdef Zeros for_each_node(self, size_t item_size):
         return Zeros(self.table.nodes.count, item_size)
@@ -126,14 +128,16 @@ cdef class LogGraph:
 @cython.final
 cdef class LogReach:
     cdef LogTable owner
+    cdef LogLanes lanes
+    cdef const lc_table *table
     cdef lc_reach reach
 
-    def __cinit__(self, LogTable table not None, size_t budget):
+    def __cinit__(self, LogTable table not None, size_t budget, LogLanes lanes=None):
         cdef bint has_room
-        table.require(SORTED)
-        self.owner = table
+        self.table = sorted_view(table, lanes)
+        self.owner, self.lanes = table, lanes
         with nogil:
-            has_room = lc_reach_build(&table.table, budget, &self.reach)
+            has_room = lc_reach_build(self.table, budget, &self.reach)
         check_room(has_room)
 
     def __dealloc__(self):
@@ -143,7 +147,7 @@ cdef class LogReach:
         cdef uint32_t start = self.owner.checked(a), end = self.owner.checked(b)
         cdef bint found
         with cython.critical_section(self):
-            found = lc_leads_to(&self.owner.table, &self.reach, start, end)
+            found = lc_leads_to(self.table, &self.reach, start, end)
         return found
 
 
@@ -175,12 +179,15 @@ cdef class LogPlaces:
 cdef class LogLookup:
     cdef lc_lookup lookup
 
-    def __cinit__(self, LogTable table not None, bytes path not None, text_of):
+    def __cinit__(self, LogTable table not None, bytes path not None, text_of, str only=None):
         cdef lc_paths wanted
         cdef size_t stop, left = table.table.count
         cdef bint has_room
         table.require(SORTED)
         set_paths(&wanted, (path,))
+        if only is not None:
+            encoded = encode_name(only)
+            self.lookup.only = as_name(encoded)  # read only within this call
         self.lookup.next = <uint32_t *>lc_zeros(left, sizeof(uint32_t))
         check_room(self.lookup.next != NULL)
         while left:

@@ -4,6 +4,7 @@
 # Uses: log_scan
 
 cimport cython
+from cpython cimport array
 from libc.stdint cimport UINT64_MAX, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
@@ -223,18 +224,25 @@ cdef class LogTable:
         finally:
             free(check.found)
 
-    def write(self, size_t position, bytes opening, size_t enough):
+    def write(self, size_t position, bytes opening, size_t enough, rows=None):
         cdef lc_span span = lc_span(NULL, NULL)
+        cdef lc_table chosen = self.table
+        cdef array.array some
         cdef lc_buffer out
         cdef bint has_room
         self.require(SORTED)
+        if rows is not None:
+            some = array.array("I", rows)
+            for i in range(len(some)):
+                self.checked(some.data.as_uints[i])
+            chosen.order, chosen.count = some.data.as_uints, len(some)
         if opening is not None:
             span.at = opening
             span.end = span.at + len(opening)
         memset(&out, 0, sizeof(out))
         try:
             with nogil:
-                has_room = lc_table_write(&self.table, &position, span, enough, &out)
+                has_room = lc_table_write(&chosen, &position, span, enough, &out)
             check_room(has_room)
             return take_bytes(&out), position
         finally:

@@ -10,6 +10,7 @@ typedef struct {
     uint32_t *first; /* for each text, a row */
     size_t capacity;
     uint32_t *next; /* for each row, or LC_NONE */
+    lc_name only;   /* if it has a text, rows with any other may be left out */
     lc_buffer line, scratch;
     lc_json json;
 } lc_lookup;
@@ -49,9 +50,13 @@ static inline bool lc_lookup_take(lc_lookup *lookup, const lc_table *table, cons
                                   size_t *left, size_t stop) {
     for (; *left > stop; --*left) {
         uint32_t row = table->order[*left - 1];
-        if (*left > 8) LC_PREFETCH(table->text[table->order[*left - 8]]);
+        if (*left > 8) {
+            uintptr_t soon = (uintptr_t)table->text[table->order[*left - 8]];
+            for (int i = 0; i < 3; i++) LC_PREFETCH((const char *)(soon + 64 * i));
+        }
         lc_name text = lc_field_text(lookup, table, row, path);
         if (!text.at) break;
+        if (lookup->only.at && text.hash != lookup->only.hash) continue;
         if (!lc_lookup_add(lookup, row, text)) return false;
     }
     return true;

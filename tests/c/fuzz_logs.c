@@ -53,6 +53,7 @@ static void test_free(void *block) { memory.live_blocks -= block != NULL, free(b
 #define LC_CHUNK_SIZE 256 /* so that short inputs free chunks too */
 #include "log_check.h"
 #include "log_graph.h"
+#include "log_lanes.h"
 #include "log_lookup.h"
 #include "log_merge.h"
 #include "log_reach.h"
@@ -450,11 +451,38 @@ static void check_questions(const lc_table *table, lc_reach *reach, bool is_soun
     }
 }
 
+static void check_lanes(const lc_table *table, bool is_sound) {
+    lc_paths path = {0};
+    unsigned which = below(LC_MAX_PATHS);
+    lc_paths_add(&path, paths.text[which], paths.size[which]);
+    lc_lanes lanes = {0};
+    lc_reach reach = {0};
+    bool done = DONE(lc_lanes_start(&lanes, table));
+    for (size_t row = 0; done && row < table->count;) {
+        size_t stop = row + 1 + below(table->count - row);
+        done = DONE(lc_lanes_take(&lanes, &path, &row, stop));
+        if (done && row < stop) /* in place of the value that Python would spell */
+            done = DONE(lc_lanes_add(&lanes, (uint32_t)row++, "?", 1));
+    }
+    const lc_table *view = &lanes.view;
+    if (done && DONE(lc_lanes_group(&lanes)) && table->count) {
+        for (uint32_t row = 0; row < table->count; row++) {
+            const uint32_t *history = lc_history(view, view->node[row]);
+            CHECK(history[view->number[row] - 1] == row);
+            CHECK(table->node[history[0]] == table->node[row]);
+        }
+        if (DONE(lc_reach_build(view, below(4 * table->count + 1), &reach)))
+            check_questions(view, &reach, is_sound);
+    }
+    lc_reach_free(&reach), lc_lanes_free(&lanes);
+}
+
 static void check_sorted_table(const lc_table *table, const lc_reading *reading,
                                const line_sums *read, bool is_sound) {
     check_sorted(table);
     check_written(table, reading, read);
     check_lookup(table);
+    check_lanes(table, is_sound);
     size_t budgets[] = {0, below(4 * table->count + 1), SIZE_MAX};
     for (int i = 0; i < 3; i++) {
         lc_reach reach = {0};

@@ -9,7 +9,15 @@ import pytest
 import lamport_core.trace._following  # noqa: F401  (so that it is there to be patched)
 from lamport_core import _native
 
-PURE_MODULES = "log_scan", "log_unwrap", "log_table", "log_graph", "log_merge", "vector_log"
+PURE_MODULES = (
+    "log_scan",
+    "log_unwrap",
+    "log_table",
+    "log_lanes",
+    "log_graph",
+    "log_merge",
+    "vector_log",
+)
 PURE = {
     name: twin
     for module in PURE_MODULES

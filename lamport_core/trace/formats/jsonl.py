@@ -71,7 +71,7 @@ class Fields:
         if (
             type(node) is float and time is not None
         ):  # a dataframe, if some stamps had no node beside
-            node = None if node != node else _whole(node)
+            node = None if node != node else whole(node)
         node_is_in_stamp = node is None and in_stamp is not None
         if node_is_in_stamp:
             node = in_stamp
@@ -151,14 +151,14 @@ def field_text(fields: dict[str, Any], path: str) -> str:
     return "" if value is None else value if type(value) is str else json.dumps(value)
 
 
-def _whole(value: Any) -> Any:
+def whole(value: Any) -> Any:
     """A dataframe turns a column of integers that has gaps into floats."""
     is_exact = type(value) is float and value.is_integer() and abs(value) < _EXACT_FLOATS
     return int(value) if is_exact else value
 
 
 def _message_id(value: Any, what: str, path: str) -> Name:
-    value = _whole(value)
+    value = whole(value)
     if type(value) is str or type(value) is int:
         return value
     raise ValueError(_not_a_name(what.format(quote(path)), value))
