@@ -1,109 +1,196 @@
-"""Three HTTP services whose wall clocks disagree, and one causal order from their logs.
+"""One order fails among hundreds in three services, and `lamport why` gives only its lines.
 
-    pip install uvicorn httpx
+    pip install flask gunicorn structlog requests fastapi uvicorn loguru httpx celery sqlalchemy
     python services.py logs
-    lamport draw logs/*.jsonl --end 20 -o services.svg
+    lamport why EVENT logs/*.jsonl | lamport draw - -o why.svg
 
-The shop calls the stock service, which calls the bank. The four numbered comments mark all the code
-that stamping needs.
+The shop (Flask under gunicorn) reserves each order at the stock service (FastAPI), and leaves the
+shipping to a Celery worker. `# lamport` marks each line that a service needs for this. Needs Unix.
 """
 
 import json
 import logging
+import os
 import socket
+import sqlite3
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+import celery
+import fastapi
+import flask
 import httpx
-import uvicorn
+import requests
+import structlog
+from loguru import logger
 
-from lamport_core import LamportClock, trace
-from lamport_core.services import ASGIMiddleware, JsonFormatter, StampFilter, log_recv, log_send
+from lamport_core import FileClock, services
 
-NODES = ["customer", "shop", "stock", "bank"]
-SKEW_S = 30  # each wall clock is this far behind its caller's
+ORDERS, BAD_ORDER = 300, 217
+POSTAGE = {"DE": 4, "FR": 6}
 
 
-def start_logging(folder: Path, node: int) -> LamportClock:
-    clock = LamportClock(node)  # 1. a clock
-    handler = logging.FileHandler(folder / f"{NODES[node]}.jsonl", "w")
-    handler.addFilter(StampFilter(clock))  # 2. stamped JSON logs
-    handler.setFormatter(JsonFormatter(node=NODES[node]))
+def shipping_queue() -> celery.Celery:
+    """Its broker is a file, so that the example needs no server."""
+    queue = celery.Celery("shipping", broker="sqla+sqlite:///broker.db?timeout=60")
+    queue.conf.update(worker_hijack_root_logger=False, worker_prefetch_multiplier=0)
+    return queue
+
+
+def shop() -> flask.Flask:
+    """Flask with structlog and requests. Its gunicorn workers share one clock."""
+    clock = FileClock("shop.clock", node=1)  # lamport
+    processors = [
+        services.stamp_processor(clock),  # lamport
+        structlog.stdlib.add_log_level,
+        lambda _, __, fields: {"node": "shop", **fields},
+        structlog.processors.format_exc_info,
+    ]
+    formatter = structlog.stdlib.ProcessorFormatter
+    structlog.configure(
+        [*processors, formatter.wrap_for_formatter], logger_factory=structlog.stdlib.LoggerFactory()
+    )
+    handler = logging.FileHandler("shop.jsonl")
+    render = structlog.processors.JSONRenderer()
+    handler.setFormatter(formatter(render, foreign_pre_chain=processors))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+
+    app, log = flask.Flask("shop"), structlog.get_logger()
+    app.wsgi_app = services.WSGIMiddleware(app.wsgi_app, clock, trust=False)  # lamport
+    session = services.instrument(requests.Session(), clock)  # lamport
+    queue = services.instrument(shipping_queue(), clock)  # lamport
+    session.trust_env = False
+
+    @app.post("/orders/<int:order>")
+    def place(order: int) -> str:
+        country = flask.request.form["country"]
+        log.info(f"order {order} is for {country}")
+        session.post(f"{os.environ['STOCK_URL']}/reserve/{order}", timeout=60).raise_for_status()
+        queue.send_task("ship", [order, country])
+        return "thank you"
+
+    return app
+
+
+def stock() -> Any:
+    """FastAPI with loguru and httpx."""
+    clock = FileClock("stock.clock", node=2)  # lamport
+    logger.configure(handlers=[], patcher=services.stamp_patcher(clock))  # lamport
+
+    def as_json(record: Any) -> str:
+        fields = {"node": "stock", "event": record["message"], "level": record["level"].name}
+        record["extra"]["json"] = json.dumps(fields | record["extra"])
+        return "{extra[json]}\n"
+
+    class ToLoguru(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            logger.opt(exception=record.exc_info).log(record.levelname, record.getMessage())
+
+    logger.add("stock.jsonl", format=as_json)
+    logging.basicConfig(level=logging.INFO, handlers=[ToLoguru()])
     logging.getLogger("httpx").setLevel(logging.WARNING)
 
-    def skew(record: logging.LogRecord) -> bool:
-        record.created -= node * SKEW_S
-        return True
+    app = fastapi.FastAPI()
+    client = httpx.AsyncClient(base_url=os.environ["STOCK_URL"], timeout=60, trust_env=False)
+    services.instrument(client, clock)  # lamport
 
-    handler.addFilter(skew)
-    return clock
+    @app.post("/reserve/{order}")
+    async def reserve(order: int) -> None:
+        shelf = (await client.get(f"/shelves/{order}")).json()  # as if another service knew
+        logger.info(f"order {order} is reserved on shelf {shelf}")
+
+    @app.get("/shelves/{order}")
+    def find_shelf(order: int) -> str:  # not async, so FastAPI runs it in a thread
+        logger.info(f"looking for the goods of order {order}")
+        return "ABC"[order % 3]
+
+    return services.ASGIMiddleware(app, clock, trust=True)  # lamport
 
 
-def serve(folder: Path, node: int, fd: int, next_url: str) -> None:
-    clock = start_logging(folder, node)
+def worker() -> None:
+    """Celery with the logging module. Its forked processes share one clock."""
+    clock = FileClock("worker.clock", node=3)  # lamport
+    handler = logging.FileHandler("worker.jsonl")
+    handler.addFilter(services.StampFilter(clock))  # lamport
+    handler.setFormatter(services.JsonFormatter(node="worker"))  # lamport
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    queue = services.instrument(shipping_queue(), clock)  # lamport
 
-    async def on_request(request: httpx.Request) -> None:
-        log_send(clock, request.headers, f"call {NODES[node + 1]}")  # 3. outgoing calls
+    @queue.task(name="ship")
+    def ship(order: int, country: str) -> None:
+        logging.info("packing order %d", order)
+        logging.info("order %d has left, for %d euros", order, POSTAGE[country])
 
-    async def on_response(response: httpx.Response) -> None:
-        log_recv(clock, response.headers, f"{NODES[node + 1]} answered")
+    queue.worker_main(["--quiet", "worker", "--concurrency=2", "--loglevel=INFO"])
 
-    hooks = {"request": [on_request], "response": [on_response]}
-    client = httpx.AsyncClient(event_hooks=hooks, trust_env=False, timeout=60)
 
-    async def app(scope: dict[str, Any], receive: Callable, send: Callable) -> None:
-        logging.info("working on %s", scope["path"])
-        if next_url:
-            (await client.get(next_url + scope["path"])).raise_for_status()
-        await send({"type": "http.response.start", "status": 200})
-        await send({"type": "http.response.body"})
+def start_services(stack: ExitStack) -> tuple[str, list[subprocess.Popen[bytes]]]:
+    """Returns the shop's URL, and the processes."""
+    with closing(sqlite3.connect("broker.db")) as database:
+        database.execute("PRAGMA journal_mode=WAL")  # so that reading holds up no writer
+    with shipping_queue().connection() as broker:  # first, so that no two make its tables at once
+        broker.SimpleQueue("celery").close()
+    listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
+    shop_url, stock_url = (f"http://127.0.0.1:{it.getsockname()[1]}" for it in listeners)
+    shop_fd, stock_fd = fds = [it.fileno() for it in listeners]
+    commands = [
+        f"-m gunicorn services:shop() --bind fd://{shop_fd} --workers 2 --threads 16"
+        " --no-control-socket",
+        f"-m uvicorn services:stock --factory --fd {stock_fd} --no-access-log",
+        "-c __import__('services').worker()",
+    ]
+    env = os.environ | {"STOCK_URL": stock_url, "PYTHONPATH": str(Path(__file__).parent)}
+    output = stack.enter_context(Path("output.txt").open("w"))
+    processes = []
+    for command in commands:
+        arguments = [sys.executable, *command.split()]
+        process = subprocess.Popen(arguments, env=env, pass_fds=fds, stdout=output, stderr=output)
+        stack.enter_context(process)
+        stack.callback(process.terminate)
+        processes.append(process)
+    return shop_url, processes
 
-    def is_local(scope: dict[str, Any]) -> bool:
-        return scope["client"][0] == "127.0.0.1"
 
-    stamped = ASGIMiddleware(app, clock, trust=is_local)  # 4. incoming calls
-    config = uvicorn.Config(stamped, lifespan="off", log_config=None, log_level="error")
-    uvicorn.Server(config).run([socket.socket(fileno=fd)])
+def wait_for_shipping(processes: list[subprocess.Popen[bytes]]) -> None:
+    log, deadline = Path("worker.jsonl"), time.monotonic() + 60
+    while time.monotonic() < deadline and all(it.poll() is None for it in processes):
+        text = log.read_text() if log.exists() else ""
+        if text.count("succeeded in") + text.count('"ERROR"') >= ORDERS:
+            return
+        time.sleep(0.1)
+    sys.exit(f"not every order was shipped: see {os.path.abspath('output.txt')}")
 
 
 def main(folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    clock, url = start_logging(folder, 0), ""
+    folder.mkdir()
+    os.chdir(folder)
     with ExitStack() as stack:
-        for node in 3, 2, 1:
-            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            command = [sys.executable, __file__, folder, str(node), str(listener.fileno()), url]
-            service = stack.enter_context(subprocess.Popen(command, pass_fds=[listener.fileno()]))
-            stack.callback(service.terminate)
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        client = stack.enter_context(httpx.Client(trust_env=False, timeout=60))
-        for order in range(20):
-            log_send(clock, headers := {}, f"place order {order}")
-            response = client.get(f"{url}/order/{order}", headers=headers).raise_for_status()
-            log_recv(clock, response.headers, f"order {order} is placed")
-    report(folder)
+        url, processes = start_services(stack)
+        client = stack.enter_context(httpx.Client(base_url=url, timeout=60, trust_env=False))
 
+        def place(order: int) -> None:
+            country = "XX" if order == BAD_ORDER else "DE"
+            client.post(f"/orders/{order}", data={"country": country}).raise_for_status()
 
-def report(folder: Path) -> None:
-    logs = [map(json.loads, (folder / f"{name}.jsonl").read_text().splitlines()) for name in NODES]
-    by_stamp = list(trace.merge(*logs, key=lambda line: line["lamport"]))
-    by_wall = sorted(by_stamp, key=lambda line: line["wall"])
-    for order, lines in ("stamp", by_stamp), ("wall clock", by_wall):
-        sent_at = {line["send"]: at for at, line in enumerate(lines) if "send" in line}
-        early = sum(at < sent_at[line["recv"]] for at, line in enumerate(lines) if "recv" in line)
-        print(f"received before they were sent, by {order}: {early} of {len(sent_at)} messages")
+        with ThreadPoolExecutor(100) as customers:
+            list(customers.map(place, range(ORDERS)))
+        wait_for_shipping(processes)
+
+    logs = ["shop.jsonl", "stock.jsonl", "worker.jsonl"]
+    lines = map(json.loads, Path("worker.jsonl").read_text().splitlines())
+    error = next(f"{it['lamport']}@worker" for it in lines if it["level"] == "ERROR")
+    print("$ lamport why", error, *logs)
+    why = subprocess.check_output([sys.executable, "-m", "lamport_core", "why", error, *logs])
+    for line in map(json.loads, why.splitlines()):
+        print(f"{line['node']:7}{line['event']}")
 
 
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case [folder]:
-            main(Path(folder))
-        case [folder, node, fd, next_url]:
-            serve(Path(folder), int(node), int(fd), next_url)
-        case _:
-            sys.exit(__doc__)
+    if len(sys.argv) != 2 or os.path.exists(sys.argv[1]):
+        sys.exit(f"{__doc__}\nName a new folder for the logs.")
+    main(Path(sys.argv[1]))

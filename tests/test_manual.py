@@ -1,6 +1,5 @@
 """The examples run, and so does the code in the README and the docs."""
 
-import json
 import re
 import tomllib
 
@@ -49,20 +48,6 @@ def test_gunicorn_workers_share_a_lock(python, nats_url):
 def test_fencing(python):
     words = [line.split()[-1] for line in python(ROOT / "examples" / "fencing.py").splitlines()]
     assert words == ["written", "written", "refused", "8"]
-
-
-@needs_unix
-def test_three_services_with_skewed_wall_clocks(python, tmp_path):
-    output = python(ROOT / "examples" / "services.py", "logs")
-    assert "received before they were sent, by stamp: 0 of 120" in output
-    assert "by wall clock: 60 of 120" in output
-    logs = sorted((tmp_path / "logs").glob("*.jsonl"))
-    python("-m", "lamport_core", "merge", *logs, "-o", "merged")
-    sent = set()
-    for line in map(json.loads, (tmp_path / "merged").read_text().splitlines()):
-        assert "recv" not in line or line["recv"] in sent
-        sent.add(line.get("send"))
-    assert len(sent - {None}) == 120
 
 
 def test_three_processes_agree_on_a_balance(python):

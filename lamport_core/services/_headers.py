@@ -74,6 +74,11 @@ def extract(headers: object, *, kind: type[Any] = Stamp) -> Any:
     return read_header(headers, kind)
 
 
+def raw_stamps(headers: object) -> list[Any]:
+    """The header's values as they came."""
+    return [value for name, value in _pairs(headers) if _is_stamp_header(name)]
+
+
 def read_header(headers: object, kind: type[AnyStamp] | None) -> Any:
     """Without a kind, the first stamp in the header decides it."""
     texts: list[bytes] = []

@@ -1,4 +1,4 @@
-"""Receives each request's stamp, and stamps its response."""
+"""Starts a task for each request, receives its stamp, and stamps its response."""
 
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from inspect import isawaitable, iscoroutinefunction
@@ -7,8 +7,10 @@ from typing import Any
 from .._clocks.interface import Clock
 from .._common import checks
 from ._accepted import AnyClock, check_clock
+from ._bodies import Steps, in_task
 from ._headers import NAME
 from ._messages import log_recv, log_send
+from ._tasks import Scope, new_id
 
 Request = MutableMapping[str, Any]  # an ASGI scope or a WSGI environ
 Trust = bool | Callable[[Any], bool]
@@ -46,18 +48,21 @@ class ASGIMiddleware:
             return await self._app(scope, receive, send)
         event = f"{scope.get('method', 'WEBSOCKET')} {scope['path']}"
         scope = {**scope, "headers": list(scope["headers"])}
-        headers = scope["headers"] if self._trusts(scope) else None
-        scope["lamport.stamp"] = log_recv(self._clock, headers, event)
+        task = new_id()
 
         async def send_stamped(message: Request) -> None:
             if message["type"] in _RESPONSES:
                 # log_send matches the types of the first header, so put a bytes one in front.
                 headers = [(b"", b""), *message.get("headers", ())]
-                log_send(self._clock, headers, f"{message.get('status', 101)} for {event}")
+                with Scope(task):  # the application may answer from another task
+                    log_send(self._clock, headers, f"{message.get('status', 101)} for {event}")
                 message = {**message, "headers": headers[1:]}
             await send(message)
 
-        await self._app(scope, receive, send_stamped)
+        with Scope(task):
+            headers = scope["headers"] if self._trusts(scope) else None
+            scope["lamport.stamp"] = log_recv(self._clock, headers, event)
+            await self._app(scope, receive, send_stamped)
 
 
 class WSGIMiddleware:
@@ -75,14 +80,20 @@ class WSGIMiddleware:
 
     def __call__(self, environ: Request, start_response: Callable[..., Any]) -> Iterable[bytes]:
         event = f"{environ['REQUEST_METHOD']} {environ.get('PATH_INFO', '')}"
-        headers = {NAME: environ.get("HTTP_LAMPORT_STAMP")} if self._trusts(environ) else None
-        environ["lamport.stamp"] = log_recv(self._clock, headers, event)
+        task = new_id()
 
         def start_stamped(
             status: str, headers: list[tuple[str, str]], exc_info: object = None
         ) -> Any:
             headers = list(headers)  # the application may use its list again
-            log_send(self._clock, headers, f"{status[:3]} for {event}")
+            with Scope(task):
+                log_send(self._clock, headers, f"{status[:3]} for {event}")
             return start_response(status, headers, exc_info)
 
-        return self._app(environ, start_stamped)
+        def start() -> Iterable[bytes]:
+            headers = {NAME: environ.get("HTTP_LAMPORT_STAMP")} if self._trusts(environ) else None
+            environ["lamport.stamp"] = log_recv(self._clock, headers, event)
+            return self._app(environ, start_stamped)
+
+        steps = Steps(task)
+        return in_task(steps.run(start), steps, environ)

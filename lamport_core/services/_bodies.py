@@ -1,0 +1,66 @@
+"""Keeps a request's task while a WSGI server pulls its response, and never between the pulls."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import Any, TypeVar
+
+from . import _tasks
+
+_T = TypeVar("_T")
+
+
+class Steps:
+    """Runs the steps of one request in its task, on whichever thread."""
+
+    def __init__(self, task: str) -> None:
+        self._task: str | None = task
+
+    def run(self, step: Callable[..., _T], *arguments: Any) -> _T:
+        token = _tasks.current.set(self._task)
+        try:
+            return step(*arguments)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            _tasks.mark(error, self._task)
+            raise
+        finally:
+            self._task = _tasks.current.get()  # a generator may yield inside a task of its own
+            _tasks.current.reset(token)
+
+
+def in_task(body: Iterable[bytes], steps: Steps, environ: Mapping[str, Any]) -> Iterable[bytes]:
+    # A server knows a file that it can send by itself by its class, or in uWSGI by its identity.
+    wrapper = environ.get("wsgi.file_wrapper")
+    is_file = isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "fileno")
+    if is_file or type(body) in (list, tuple):
+        return body
+    return (_SizedBody if isinstance(body, Sized) else _Body)(body, steps)
+
+
+class _Body:
+    def __init__(self, body: Any, steps: Steps) -> None:
+        self._body, self._steps = body, steps
+        self._chunks: Iterator[bytes] | None = None
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self
+
+    def __next__(self) -> bytes:
+        if self._chunks is None:
+            self._chunks = self._steps.run(iter, self._body)
+        return self._steps.run(self._chunks.__next__)
+
+    def close(self) -> None:
+        if hasattr(self._body, "close"):
+            self._steps.run(self._body.close)
+
+    def __getattr__(self, name: str) -> Any:
+        """Outer middleware may read the response, such as Django's `status_code`."""
+        return getattr(vars(self).get("_body"), name)
+
+
+class _SizedBody(_Body):
+    """A server may set Content-Length if the length is 1."""
+
+    def __len__(self) -> int:
+        return len(self._body)

@@ -1,0 +1,148 @@
+"""Where a task holds, and where it does not."""
+
+import asyncio
+import contextvars
+import io
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from wsgiref.util import FileWrapper
+
+import pytest
+from groups import asynchronous
+
+from lamport_core.services import ASGIMiddleware, WSGIMiddleware, task
+
+log = logging.getLogger("app")
+
+
+def tasks(lines):
+    """A letter for each line: the same for the same task, and a dot for none."""
+    letters = {None: "."}
+    return "".join(letters.setdefault(it.get("task"), chr(96 + len(letters))) for it in lines())
+
+
+def call(app, clock, **environ):
+    environ |= {"REQUEST_METHOD": "GET", "PATH_INFO": "/"}
+    return WSGIMiddleware(app, clock, trust=True)(environ, lambda *_: None)
+
+
+def test_tasks_nest_and_end(lines):
+    with task() as outer:
+        log.info("outer")
+        with (inner := task()):
+            log.info("inner")
+            with pytest.raises(RuntimeError, match="already begun"), inner:
+                pass
+        log.info("outer")
+    log.info("none")
+    assert (tasks(lines), lines()[0]["task"]) == ("aba.", outer)
+    assert not any("extra" in line for line in lines())
+
+
+@asynchronous
+async def test_a_task_follows_as_context_variables_do(lines):
+    async def later():
+        await asyncio.sleep(0)
+        log.info("in an asyncio task")
+
+    with ThreadPoolExecutor(1) as pool:
+        with task():
+            await asyncio.to_thread(log.info, "in a thread")
+            pool.submit(int).result()
+            pool.submit(contextvars.copy_context().run, log.info, "in a pool").result()
+            pending = asyncio.create_task(later())
+        await pending
+    log.info("after")
+    assert tasks(lines) == "aaa."
+
+
+def test_streamed_responses_keep_their_tasks_on_one_thread(clock, lines):
+    def app(environ, start_response):
+        start_response("200 OK", [])
+        try:
+            yield b"1"
+            log.info("streaming")
+            yield b"2"
+        finally:
+            log.info("closed")
+
+    first, second = call(app, clock), call(app, clock)
+    assert [next(first), next(second)] == [b"1", b"1"]
+    log.info("between")
+    assert [next(second), next(first)] == [b"2", b"2"]
+    first.close()
+    assert list(second) == []
+    log.info("after")
+    assert tasks(lines) == "abab.baab."
+
+
+def test_a_task_that_a_response_leaves_open_does_not_leak(clock, lines):
+    def stream():
+        with task():
+            yield b"1"
+            log.info("in its own task")
+            yield b"2"
+
+    def other(environ, start_response):
+        generator.close()  # as the garbage collector may
+        log.info("another request")
+        return []
+
+    generator = stream()
+    body = call(lambda *_: generator, clock)
+    next(body)
+    log.info("between")
+    next(body)
+    call(other, clock)
+    log.info("after")
+    assert tasks(lines) == "a.bcc."
+
+
+def test_a_server_still_knows_files_and_lengths(clock):
+    class Response(list):
+        status_code = 201
+
+    for body in [b"x"], FileWrapper(io.BytesIO()):
+        assert call(lambda *_, it=body: it, clock, **{"wsgi.file_wrapper": FileWrapper}) is body
+    body = call(lambda *_: Response([b"x"]), clock)
+    assert (len(body), body.status_code, list(body), body.close()) == (1, 201, [b"x"], None)
+    assert not hasattr(call(lambda *_: iter([]), clock), "__len__")
+
+
+@pytest.mark.parametrize("kind", ["wsgi", "streamed", "asgi", "block"])
+def test_the_servers_record_of_an_unhandled_error_has_its_task(clock, lines, kind):
+    def fail(*_):
+        log.info("failing")
+        raise KeyError
+
+    try:
+        if kind == "asgi":
+            scope = {"type": "http", "path": "/", "headers": []}
+            ASGIMiddleware(fail, clock, trust=True)(scope, None, None).send(None)
+        elif kind == "block":
+            with task():
+                fail()
+        else:
+            list(call(fail if kind == "wsgi" else lambda *_: map(fail, [1]), clock))
+    except KeyError:
+        log.exception("unhandled")
+    log.info("after")
+    assert tasks(lines) in ("aaa.", "aa.")
+
+
+@asynchronous
+async def test_concurrent_asgi_requests_keep_their_tasks(clock, lines):
+    async def app(scope, receive, send):
+        await asyncio.sleep(0)
+        start = send({"type": "http.response.start", "status": 200})
+        await asyncio.create_task(start, context=contextvars.Context())
+        log.info("streaming")
+
+    async def connection():
+        for _ in range(2):
+            scope = {"type": "http", "path": "/", "headers": []}
+            await ASGIMiddleware(app, clock, trust=True)(scope, None, lambda _: asyncio.sleep(0))
+            log.info("idle")
+
+    await asyncio.gather(connection(), connection())
+    assert tasks(lines) == "ababa.cb.dcdc.d."
