@@ -192,7 +192,11 @@ def test_instrumenting_twice_and_wrongly(clock, url, lines):
 
 def new_app(name):
     app = celery.Celery(name, broker="memory://", set_as_current=False)
-    app.conf.update(task_default_queue=name, broker_transport_options={"polling_interval": 0.01})
+    app.conf.update(
+        task_default_queue=name,
+        worker_prefetch_multiplier=0,
+        broker_transport_options={"polling_interval": 0.01},
+    )
     return app
 
 
