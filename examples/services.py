@@ -139,17 +139,17 @@ def start_services(stack: ExitStack) -> tuple[str, list[subprocess.Popen[bytes]]
     shop_url, stock_url = (f"http://127.0.0.1:{it.getsockname()[1]}" for it in listeners)
     shop_fd, stock_fd = fds = [it.fileno() for it in listeners]
     commands = [
-        f"-m gunicorn services:shop() --bind fd://{shop_fd} --workers 2 --threads 16"
+        f"-m gunicorn services:shop() --bind fd://{shop_fd} --workers 2 --threads 8"
         " --no-control-socket",
         f"-m uvicorn services:stock --factory --fd {stock_fd} --no-access-log",
         "-c __import__('services').worker()",
     ]
     env = os.environ | {"STOCK_URL": stock_url, "PYTHONPATH": str(Path(__file__).parent)}
-    output = stack.enter_context(Path("output.txt").open("w"))
     processes = []
     for command in commands:
         arguments = [sys.executable, *command.split()]
-        process = subprocess.Popen(arguments, env=env, pass_fds=fds, stdout=output, stderr=output)
+        with open("output.txt", "a") as out:
+            process = subprocess.Popen(arguments, env=env, pass_fds=fds, stdout=out, stderr=out)
         stack.enter_context(process)
         stack.callback(process.terminate)
         processes.append(process)

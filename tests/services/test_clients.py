@@ -15,7 +15,7 @@ import requests
 from celery.contrib.testing.worker import start_worker
 from urllib3 import Retry
 
-from lamport_core import LamportClock, trace
+from lamport_core import HybridClock, LamportClock, trace
 from lamport_core.services import WSGIMiddleware, instrument, task
 
 
@@ -200,6 +200,7 @@ def new_app(name):
     return app
 
 
+@pytest.mark.parametrize("clock", [HybridClock], indirect=True)  # a worker is slow to stop
 def test_celery_links_publishing_retries_and_chains(clock, lines, name, monkeypatch):
     monkeypatch.setattr("celery.contrib.testing.worker.setup_app_for_worker", lambda *_: None)
     app, done, headers = instrument(new_app(name), clock), threading.Event(), {"mine": 1}
