@@ -10,7 +10,7 @@ C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 C_SEEDS := $(sort $(wildcard tests/c/seeds/*))
 
-.PHONY: run test test-slow bench bench-logs bench-groups bench-locks bench-replicas contention contention-figures bench-check lint test-c fuzz simulate chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
+.PHONY: run test test-slow test-browser bench bench-logs bench-diagram bench-groups bench-locks bench-replicas contention contention-figures bench-check lint test-c fuzz simulate chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
@@ -21,6 +21,10 @@ test: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-test-optional
 # These mostly wait, so more of them run at once than there are cores.
 test-slow: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-test-optional
 	LAMPORT_NEEDS_OPTIONAL=1 $(BIN)/pytest -n 4 --dist worksteal -p no:benchmark -m slow $(ARGS)
+
+# Needs Chromium: Debian's `chromium`, or the program that LAMPORT_CHROMIUM names.
+test-browser: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-test-browser
+	$(BIN)/pytest -p no:benchmark -m browser tests/trace/test_page_in_browser.py $(ARGS)
 
 # SAVE=name keeps the run, and COMPARE=name sets it against one that was kept.
 SAVE ?= latest
@@ -43,6 +47,9 @@ contention contention-figures: $(VENV)/.built $(VENV)/.extra-contention
 
 bench-logs: $(VENV)/.built $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/commands.py $(ARGS)
+
+bench-diagram: $(VENV)/.built $(VENV)/.group-test-browser
+	$(BIN)/python benchmarks/diagram.py $(ARGS)
 
 bench-groups: $(VENV)/.built $(VENV)/.extra-bench
 	$(BIN)/python benchmarks/groups.py $(ARGS)

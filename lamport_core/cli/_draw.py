@@ -3,9 +3,12 @@
 import argparse
 import os
 from io import BytesIO
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from warnings import catch_warnings, filterwarnings
 
+from .. import HybridStamp
+from ..errors import TraceError
+from ..trace import Trace
 from . import _options
 from ._output import write
 from ._terminal import Progress
@@ -15,10 +18,13 @@ if TYPE_CHECKING:
 
 SUMMARY = "draw a space-time diagram"
 DESCRIPTION = """\
-Draw a line for each node, its events with their times, and an arrow for each
-message. Up to 20 times get labels, and up to 60 get numbers. Needs the `plot`
-extra.
+Draw a line for each node, its events, and an arrow for each message.
 
+An .html file is a page to explore in a browser, offline: search it, and click
+an event to see what caused it. An .svg or .png needs the `plot` extra. There,
+up to 20 times get labels, and up to 60 get numbers.
+
+  lamport draw shop.jsonl -o shop.html
   lamport draw shop.jsonl --highlight 2@A -o shop.svg
 """
 
@@ -28,32 +34,72 @@ def _extension(path: str) -> str:
 
 
 def _picture(path: str) -> str:
-    if _extension(path) not in ("svg", "png"):
-        raise argparse.ArgumentTypeError("the name must end in .svg or .png")
+    if _extension(path) not in ("html", "svg", "png"):
+        raise argparse.ArgumentTypeError("the name must end in .html, .svg or .png")
     return path
+
+
+def _cut_part(text: str) -> tuple[str | None, int | HybridStamp]:
+    node, has_node, number = text.rpartition("=")
+    try:
+        return (node, _options.count(number)) if has_node else (None, _options.time(text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected TIME or NODE=COUNT, got {text!r}") from None
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     _options.add_logs(parser)
     add = parser.add_argument
-    add("-o", "--output", type=_picture, required=True, metavar="FILE", help="a .svg or .png")
+    add("-o", "--output", type=_picture, required=True, metavar="FILE", help=".html, .svg or .png")
     add("--highlight", metavar="EVENT", help=f"colour its past and future: {_options.EVENT_HELP}")
     add("--label", default="event", metavar="FIELD", help="to write at each event (default: event)")
     add("--start", type=_options.time, default=0, metavar="TIME", help="the first time to draw")
     add("--end", type=_options.time, metavar="TIME", help="the last time to draw")
     _options.add_by(parser)
+    add(
+        "--cut",
+        type=_cut_part,
+        action="append",
+        metavar="TIME|NODE=COUNT",
+        help="draw a cut and its messages in flight: the one at a time, or for each node that "
+        "this is given for, that many of its events",
+    )
+    add("--all-labels", action="store_true", help="widen an .svg or .png until its labels fit")
     _options.add_format(parser)
 
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
     trace = _options.load_trace(arguments, progress)
-    figure = trace.draw(
-        highlight=arguments.highlight,
-        start=arguments.start,
-        end=arguments.end,
-        label=arguments.label,
-    )
-    write(arguments.output, [_render(figure, _extension(arguments.output))])
+    options: dict[str, Any] = {
+        "highlight": arguments.highlight,
+        "start": arguments.start,
+        "end": arguments.end,
+        "label": arguments.label,
+        "cut": _cut(trace, arguments.cut) if arguments.cut else None,
+    }
+    if (format := _extension(arguments.output)) == "html":
+        content = trace.to_html(**options).encode()
+    else:
+        content = _render(trace.draw(**options, all_labels=arguments.all_labels), format)
+    write(arguments.output, [content])
+
+
+def _cut(trace: Trace, parts: list[tuple[str | None, Any]]) -> dict[Any, int]:
+    cut, totals = {}, trace.cut(2**64 - 1)
+    for name, number in parts:
+        if name is None:
+            if len(parts) > 1:
+                raise TraceError("--cut takes one TIME, or else a NODE=COUNT for each node")
+            return trace.cut(number)
+        nodes = [node for node in totals if str(node) == name]
+        if len(nodes) != 1:
+            raise TraceError(f"--cut {name}={number}: {len(nodes)} nodes have that name, not one")
+        if nodes[0] in cut:
+            raise TraceError(f"--cut gives node {name} two counts")
+        if number > totals[nodes[0]]:
+            raise TraceError(f"--cut {name}={number}: that node has {totals[nodes[0]]} events")
+        cut[nodes[0]] = number
+    return cut
 
 
 def _render(figure: "Figure", format: str) -> bytes:

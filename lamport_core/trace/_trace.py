@@ -14,10 +14,11 @@ from .._common.log_lines import Name
 from .._common.vectors import Causality
 from ..errors import TraceError
 from . import _exporting, _lanes, _storing
+from ._diagrams.scene import Scene
 from ._events import Event
 from ._explaining import explain
 from ._finding import Finder
-from ._json_line import quote, values_at
+from ._json_line import quote
 from ._lines import one_line
 from ._log import Log
 from ._output import Lines
@@ -160,46 +161,48 @@ class Trace:
         start: int | HybridStamp = 0,
         end: int | HybridStamp | None = None,
         label: str = "event",
+        cut: Mapping[Any, int] | None = None,
+        all_labels: bool = False,
     ) -> "Figure":
         """A space-time diagram of the times from `start` to `end`. Needs the `plot` extra.
 
         `highlight` is an event whose causal past and future get colours, and `label`
-        names the field that is written beside each event.
+        names the field that is written beside each event. `cut` is drawn with its messages
+        in flight. `all_labels` widens a long diagram until its labels fit.
         """
         try:
-            from ._drawing import check_size, draw
+            from ._diagrams.picture import draw
         except ModuleNotFoundError as error:
-            extra = "install lamport-core with its `plot` extra"
+            extra = "install lamport-core with its `plot` extra, or draw as HTML"
             raise ImportError(f"drawing needs {error.name}: {extra}") from None
-        start = self._log.checked_time(start, "start")
-        end = checks.MAX_KEY if end is None else self._log.checked_time(end, "end")
-        log, table, rows = self._log, self._table, self._table.rows()
-        shown = rows[table.count_until(start - 1) : table.count_until(end)]
-        if not shown:
-            last = (
-                f"its last time is {log.time_text(log.time(rows[-1]))}" if rows else "it is empty"
-            )
-            raise TraceError(f"the trace has no event to draw in those times: {last}")
-        has_label = (True for row in rows for _ in values_at(log.values(row).items(), label))
-        if label != "event" and not any(has_label):
-            raise TraceError(f"no event has the field {quote(label)} to use as its label")
-        pairs = self._graph.messages(shown[0], shown[-1])
-        ends = {*shown, *pairs}
-        check_size(
-            log.time(shown[0]), log.time(shown[-1]), len(shown), len(set(map(log.node, ends)))
-        )
-        messages = list(zip(self._events_at(pairs[::2]), self._events_at(pairs[1::2]), strict=True))
-        path = log.fields.event if label == "event" else label
-        if highlight is None:
-            return draw(self._events_at(shown), messages, None, path)
-        row = self._row_of(highlight)
-        past, future = (
-            self._events_at(ends.intersection(it))
-            for it in (self._graph.past(row), self._graph.future(row))
-        )
-        return draw(
-            self._events_at(shown), messages, (self._events_at([row])[0], past, future), path
-        )
+        return draw(self._scene(highlight, start, end, label, cut), all_labels=all_labels)
+
+    def to_html(
+        self,
+        *,
+        highlight: Event | str | None = None,
+        start: int | HybridStamp = 0,
+        end: int | HybridStamp | None = None,
+        label: str = "event",
+        cut: Mapping[Any, int] | None = None,
+    ) -> str:
+        """The interactive diagram, as a page that needs no other file. See `draw`."""
+        from ._diagrams.page import page
+
+        scene = self._scene(highlight, start, end, label, cut)
+        lane_of = self._log.node if self._lanes is None else self._lanes.lane
+        return page(scene, lane_of, self._by, self._notes)
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows a trace."""
+        from html import escape
+
+        from ._diagrams.page import in_frame
+
+        try:
+            return in_frame(self.to_html())
+        except TraceError as error:
+            return f"<p><code>{escape(repr(self))}</code> is not drawn: {escape(str(error))}</p>"
 
     def __len__(self) -> int:
         return self._table.events
@@ -234,6 +237,21 @@ class Trace:
     @cached_property
     def _reach(self) -> LogReach:
         return LogReach(self._table, max(_COUNTS_PER_EVENT * len(self), _LEAST_COUNTS), self._lanes)
+
+    def _scene(
+        self,
+        highlight: Event | str | None,
+        start: int | HybridStamp,
+        end: int | HybridStamp | None,
+        label: str,
+        cut: Mapping[Any, int] | None,
+    ) -> Scene:
+        chosen = None if highlight is None else self._row_of(highlight)
+        if cut is not None:
+            cut = dict(zip(self._counts, self._checked_counts(cut), strict=True))
+        return Scene(
+            self._log, self._graph, start=start, end=end, label=label, chosen=chosen, cut=cut
+        )
 
     def _events_at(self, rows: Iterable[int]) -> list[Event]:
         views, log = self._views, self._log

@@ -259,7 +259,7 @@ def test_a_diagram_has_limits(lamport, monkeypatch):
     import_or_skip("matplotlib")
     crowd = "".join(log(node, 1) for node in range(101))
     assert "101 nodes, past the limits" in lamport("draw", "a", "-o", "out.svg", a=crowd)[2]
-    monkeypatch.setitem(sys.modules, "lamport_core.trace._drawing", None)
+    monkeypatch.setitem(sys.modules, "lamport_core.trace._diagrams.picture", None)
     assert "`plot` extra" in lamport("draw", ATLASMART, "-o", "out.svg")[2]
     assert os.listdir() == ["a"]
 

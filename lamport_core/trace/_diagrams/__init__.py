@@ -1,0 +1,1 @@
+"""Space-time diagrams of a `Scene`: a picture through matplotlib, and a page to explore."""

@@ -1,0 +1,137 @@
+// The events and what caused what. An event is its place in the total order, so each cause is a
+// smaller number than its effects, and one pass answers any question. Nothing here assumes that an
+// event follows the one above it on its node: only `previous` says what it follows.
+
+const NONE = -1;
+const [CONCURRENT, PAST, FUTURE, CHOSEN] = [0, 1, 2, 3];
+
+/** For each of `count` keys, the places in `keys` that have it, as linked lists. */
+class Index {
+  constructor(keys, count) {
+    this.first = new Int32Array(count).fill(NONE);
+    this.next = new Int32Array(keys.length);
+    for (let at = keys.length - 1; at >= 0; at--) {
+      if (keys[at] === NONE) continue;
+      this.next[at] = this.first[keys[at]];
+      this.first[keys[at]] = at;
+    }
+  }
+
+  of(key) {
+    const found = [];
+    for (let at = this.first[key]; at !== NONE; at = this.next[at]) found.push(at);
+    return found;
+  }
+}
+
+class Graph {
+  /** The first line has the columns. Each other has one event's text, parsed only when needed. */
+  constructor(text) {
+    this.lines = text.split("\n");
+    const data = JSON.parse(this.lines.shift());
+    this.count = this.lines.length;
+    this.total = data.total; // in the trace, of which only some times may be here
+    this.nodes = data.nodes;
+    this.times = data.times; // as text, since they may have 64 bits
+    this.whens = data.whens; // for each time, its date and clock if it is a hybrid one
+    this.node = Int32Array.from(data.node); // for each event, a place in `nodes`
+    this.time = Int32Array.from(data.time); // and in `times`
+    this.previous = Int32Array.from(data.previous);
+    this.sends = Int32Array.from(data.sends); // for each message; NONE if that end is not drawn
+    this.receives = Int32Array.from(data.receives);
+    this.lost = new Set(data.lost); // sends that the logs have no receive for
+    this.unsent = new Set(data.unsent); // and the reverse
+    this.cut = data.cut; // `inside` for each event; `crossing` for each message, 1 out and -1 in
+    this.chosen = data.chosen;
+    this.by = data.by; // the fields that split each node's events, as Trace.by does
+    this.notes = data.notes;
+    this.incoming = new Index(this.receives, this.count);
+    this.outgoing = new Index(this.sends, this.count);
+  }
+
+  stamp(event) {
+    return `${this.times[this.time[event]]}@${this.nodes[this.node[event]]}`;
+  }
+
+  details(event) {
+    const [label, place, strays, ...texts] = JSON.parse(this.lines[event]);
+    const fields = [];
+    for (let at = 0; at < texts.length; at += 2) fields.push([texts[at], texts[at + 1]]);
+    return { label, place, strays, fields };
+  }
+
+  senders(event) {
+    return this.incoming
+      .of(event)
+      .map((message) => this.sends[message])
+      .filter((it) => it !== NONE);
+  }
+
+  receivers(event) {
+    return this.outgoing
+      .of(event)
+      .map((message) => this.receives[message])
+      .filter((it) => it !== NONE);
+  }
+
+  /** Calls `visit(cause, isMessage)` for each direct cause. */
+  eachCause(event, visit) {
+    if (this.previous[event] !== NONE) visit(this.previous[event], false);
+    for (let at = this.incoming.first[event]; at !== NONE; at = this.incoming.next[at]) {
+      if (this.sends[at] !== NONE) visit(this.sends[at], true);
+    }
+  }
+
+  /** How each event stands to this one. */
+  relations(chosen) {
+    const relation = new Uint8Array(this.count);
+    relation[chosen] = CHOSEN;
+    const markPast = (cause) => (relation[cause] = PAST);
+    for (let event = chosen; event >= 0; event--) {
+      if (relation[event] !== CONCURRENT) this.eachCause(event, markPast);
+    }
+    let event;
+    const markFuture = (cause) => {
+      if (relation[cause] === FUTURE || cause === chosen) relation[event] = FUTURE;
+    };
+    for (event = chosen + 1; event < this.count; event++) this.eachCause(event, markFuture);
+    return relation;
+  }
+
+  /**
+   * The path from `start` to `end` with the fewest messages, or [] if there is none. A step is
+   * {event, isMessage, skipped}: how it is reached, and how many events of its node lie between.
+   */
+  chain(start, end) {
+    const messages = new Int32Array(this.count).fill(NONE);
+    const from = new Int32Array(this.count);
+    const isMessage = new Uint8Array(this.count);
+    messages[start] = 0;
+    let event;
+    const consider = (cause, byMessage) => {
+      if (messages[cause] === NONE) return;
+      const cost = messages[cause] + byMessage;
+      if (messages[event] !== NONE && messages[event] <= cost) return;
+      messages[event] = cost;
+      from[event] = cause;
+      isMessage[event] = byMessage;
+    };
+    for (event = start + 1; event <= end; event++) this.eachCause(event, consider);
+    if (messages[end] === NONE) return [];
+    const steps = [];
+    for (event = end; event !== start; event = from[event]) {
+      const later = steps.at(-1);
+      if (later && !later.isMessage && !isMessage[event]) later.skipped++;
+      else steps.push({ event, isMessage: isMessage[event] === 1, skipped: 0 });
+    }
+    steps.push({ event: start, isMessage: false, skipped: 0 });
+    return steps.reverse();
+  }
+
+  /** The last event before `other` on its node that also happened before `event`, or NONE. */
+  latestKnown(event, other) {
+    const relation = this.relations(event);
+    while (other !== NONE && relation[other] !== PAST) other = this.previous[other];
+    return other;
+  }
+}
