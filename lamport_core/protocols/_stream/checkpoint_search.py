@@ -37,6 +37,8 @@ class CheckpointSearch:
 
     def _look_after(self, position: int) -> None:
         self._looks += 1
+        # Only at first, or new checkpoints that will not do could keep the search going.
+        doubt_s = DOUBT_S if self._looks == 1 else 0
         request = GetNextCheckpoint(position + 1)
         self._call = Call(
             self._link,
@@ -44,7 +46,7 @@ class CheckpointSearch:
             self._on_reply,
             expected=[NO_MESSAGE],
             fail=self._fail,
-            doubt_s=DOUBT_S,
+            doubt_s=doubt_s,
         )
 
     def _on_reply(self, reply: Reply) -> None:
