@@ -1,6 +1,7 @@
 """NATS members in the simulator: they keep their promises, and planted bugs do not get through."""
 
 import inspect
+import struct
 import textwrap
 from collections import Counter
 
@@ -8,6 +9,7 @@ import pytest
 from simulator.scenarios import FAULTS, OTHERS, scenario_of, simulate
 from simulator.world import Violation
 
+from lamport_core import GroupError
 from lamport_core.protocols._stream import (
     checkpoint_writer,
     checksums,
@@ -35,6 +37,15 @@ def test_every_promise_is_kept_under_every_fault():
     expected += ["skipped ahead", "reading failed", "lock granted", "message acknowledged"]
     expected += ["fenced out", "lock not free", "node reused", "purge"]
     assert [what for what in expected if seen[what] < 3] == []
+
+
+def test_a_member_that_is_behind_hears_two_others_disagree():
+    comparer = checksums.Comparer(link.Link(0, "lamport_test", 60, 0), lambda: "1-0")
+    one, other = (struct.pack("<QQI", 5, 1, checksum) + b"1-0" for checksum in (1, 2))
+    for data in one, one:
+        comparer.on_announcement(data, state.StreamState())
+    with pytest.raises(GroupError, match="copies of the stream differ"):
+        comparer.on_announcement(other, state.StreamState())
 
 
 def test_a_seed_always_does_the_same():

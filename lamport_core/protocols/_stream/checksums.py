@@ -84,6 +84,8 @@ class Comparer:
         if claim.position <= state.position:
             self._compare(claim)
             return
+        if self._early.get(claim.position, claim) != claim:  # two others disagree
+            fail_member(copies_differ(self._link, claim))
         self._early = {at: early for at, early in self._early.items() if at > state.position}
         if len(self._early) < MAX_EARLY_CLAIMS:
             self._early[claim.position] = claim
