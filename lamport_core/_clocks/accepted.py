@@ -3,7 +3,7 @@
 from .._backend import FileClock, LamportClock
 from . import kinds
 
-Clock = LamportClock | FileClock
+AcceptedClock = LamportClock | FileClock
 
 _EXPECTED = "a LamportClock or FileClock"
 _HYBRID = (
@@ -17,15 +17,15 @@ _REASONS = {
 }
 
 
-def check_clock(clock: Clock, members: tuple[str, ...]) -> None:
+def check_clock(clock: AcceptedClock, members: tuple[str, ...]) -> None:
     kinds.check(clock, _EXPECTED, members, _REASONS)
 
 
 def clock_for(
     node: int,
-    clock: Clock | None,
+    clock: AcceptedClock | None,
     members: tuple[str, ...] = ("node", "time", "send", "recv", "merge"),
-) -> Clock:
+) -> AcceptedClock:
     """`members` are those that the caller will use."""
     if clock is None:
         return LamportClock(node, max_jump=None)  # must accept any time that a peer has

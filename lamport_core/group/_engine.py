@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from .._backend import Stamp
-from .._clocks.accepted import Clock
+from .._clocks.accepted import AcceptedClock
 from ..errors import GroupError
 from ._transport import LockRequest, Transport
 
@@ -28,7 +28,9 @@ class Engine:
     transport: Transport  # set by the group, since the transport is made with this engine
     loop: asyncio.AbstractEventLoop  # from the join on
 
-    def __init__(self, clock: Clock, deliver: bool, timeout_s: float, has_node: bool) -> None:
+    def __init__(
+        self, clock: AcceptedClock, deliver: bool, timeout_s: float, has_node: bool
+    ) -> None:
         self.node, self.clock, self.timeout_s = clock.node, clock, timeout_s
         self.has_node = has_node  # or else it takes a free one in joining
         self.phase: Literal["new", "joining", "open", "leaving", "left"] = "new"
@@ -51,7 +53,7 @@ class Engine:
     def who(self) -> str:
         return f"node {self.node}" if self.has_node else "a joining member"
 
-    def take_node(self, clock: Clock) -> None:
+    def take_node(self, clock: AcceptedClock) -> None:
         self.node, self.clock, self.has_node = clock.node, clock, True
 
     # Joining, leaving and failing

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Literal, Self, SupportsIndex
 
 from .._backend import Stamp
-from .._clocks.accepted import Clock, clock_for
+from .._clocks.accepted import AcceptedClock, clock_for
 from .._common import checks
 from ..errors import GroupError, LockLostError
 from ..protocols._batches import MESSAGE_OVERHEAD_BYTES, BatchCosts
@@ -54,7 +54,11 @@ class Group(ABC):
 
     @abstractmethod
     def __init__(
-        self, node: SupportsIndex | None, clock: Clock | None, deliver: bool, timeout_s: float
+        self,
+        node: SupportsIndex | None,
+        clock: AcceptedClock | None,
+        deliver: bool,
+        timeout_s: float,
     ) -> None:
         """A subclass calls this, makes its transport with the engine, and passes that to `_use`."""
         clock = clock_for(0 if node is None else checks.node(node), clock)

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from itertools import accumulate
 
 from .._backend import Stamp, make_stamps, pack_batch, unpack_batch, unpack_messages
-from .._clocks.accepted import Clock, check_clock
+from .._clocks.accepted import AcceptedClock, check_clock
 
 __all__ = [
     "MESSAGE_OVERHEAD_BYTES",
@@ -21,7 +21,7 @@ __all__ = [
 MESSAGE_OVERHEAD_BYTES = 128  # the memory that a queued message takes beyond its payload
 
 
-def send_many(clock: Clock, count: int) -> list[Stamp]:
+def send_many(clock: AcceptedClock, count: int) -> list[Stamp]:
     """As `clock.send()` for each of one or more messages, in one step of the clock."""
     if not hasattr(clock, "tick_many"):  # a user's own clock needs it only for batches
         check_clock(clock, ("tick_many",))

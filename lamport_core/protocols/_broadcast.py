@@ -14,7 +14,7 @@ from threading import Lock
 from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar
 
 from .._backend import Stamp, TotalOrder, batch_follows
-from .._clocks.accepted import Clock, clock_for
+from .._clocks.accepted import AcceptedClock, clock_for
 from .._common import checks
 from .._common.checks import MAX_COUNT
 from ..errors import BacklogError, OrderError
@@ -48,7 +48,7 @@ class Broadcast(Generic[_Data]):
         node: SupportsIndex,
         peers: Iterable[SupportsIndex],
         *,
-        clock: Clock | None = None,
+        clock: AcceptedClock | None = None,
         batch_acks: bool = False,
         max_pending: SupportsIndex = 10_000_000,
     ) -> None:
@@ -182,7 +182,7 @@ class Broadcast(Generic[_Data]):
 class BytesBroadcast(Broadcast[bytes]):
     """The mesh's Broadcast, which also takes a whole batch. Its window limits the backlog."""
 
-    def __init__(self, node: int, peers: Iterable[int], clock: Clock) -> None:
+    def __init__(self, node: int, peers: Iterable[int], clock: AcceptedClock) -> None:
         super().__init__(node, peers, clock=clock, max_pending=MAX_COUNT)
 
     def broadcast_many(self, payloads: Sequence[bytes]) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, SupportsIndex
 
 from .._backend import Stamp
-from .._clocks.accepted import Clock, clock_for
+from .._clocks.accepted import AcceptedClock, clock_for
 from .._common import checks
 from ..errors import OrderError
 from ._members import checked_peers
@@ -33,7 +33,11 @@ class MutexMessage(NamedTuple):
 
 class _Mutex(ABC):
     def __init__(
-        self, node: SupportsIndex, peers: Iterable[SupportsIndex], *, clock: Clock | None = None
+        self,
+        node: SupportsIndex,
+        peers: Iterable[SupportsIndex],
+        *,
+        clock: AcceptedClock | None = None,
     ) -> None:
         node = checks.node(node)
         # Stored pickles hold these attributes, so their names cannot change.
@@ -124,7 +128,11 @@ class LamportMutex(_Mutex):
     """
 
     def __init__(
-        self, node: SupportsIndex, peers: Iterable[SupportsIndex], *, clock: Clock | None = None
+        self,
+        node: SupportsIndex,
+        peers: Iterable[SupportsIndex],
+        *,
+        clock: AcceptedClock | None = None,
     ) -> None:
         super().__init__(node, peers, clock=clock)
         # The stamps of each peer's last messages, rising. They tell a duplicate from a message that

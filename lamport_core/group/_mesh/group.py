@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, SupportsIndex
 
-from ..._clocks.accepted import Clock
+from ..._clocks.accepted import AcceptedClock
 from ..._common import checks
 from .._group import Group, seconds
 from .addresses import Tls, check_security, checked_members
@@ -27,7 +27,7 @@ class MeshGroup(Group):
         node: SupportsIndex,
         members: Mapping[int, str],
         *,
-        clock: Clock | None = None,
+        clock: AcceptedClock | None = None,
         deliver: bool = True,
         mutex: Literal["ricart-agrawala", "lamport"] = "ricart-agrawala",
         timeout_s: float = 10,

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ..._clocks.accepted import Clock
+from ..._clocks.accepted import AcceptedClock
 from ...errors import DecodeError, GroupError
 from . import wire
 from .addresses import MAX_MEMBERS, Address, Tls
@@ -25,7 +25,7 @@ class Handshaker:
     def __init__(
         self,
         members: dict[int, Address],
-        clock: Clock,
+        clock: AcceptedClock,
         mutex: str,
         tls: Tls | None,
         add_peer: Callable[[Link, dict[str, Any]], None],

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from ..._backend import Stamp
-from ..._clocks.accepted import Clock
+from ..._clocks.accepted import AcceptedClock
 from ...protocols import LamportMutex, MutexMessage, RicartAgrawalaMutex
 from .._transport import LockRequest
 
@@ -20,7 +20,7 @@ class Locks:
         self,
         mutex_class: type[Mutex],
         peers: Iterable[int],
-        clock: Clock,
+        clock: AcceptedClock,
         send: Callable[[int, str, MutexMessage], None],
     ) -> None:
         self._mutex_class, self._peers, self._clock, self._send = (

@@ -8,7 +8,7 @@ from typing import Any, Literal, SupportsIndex
 from urllib.parse import urlsplit
 
 from ..._backend import Stamp
-from ..._clocks.accepted import Clock
+from ..._clocks.accepted import AcceptedClock
 from ..._common import checks
 from ...protocols._stream.member import Settings
 from ...protocols._stream.state import CHECKPOINT_EVERY_BYTES
@@ -39,7 +39,7 @@ class NatsGroup(Group):
         name: str,
         *,
         after: Stamp | SupportsIndex | Literal["now"] = 0,
-        clock: Clock | None = None,
+        clock: AcceptedClock | None = None,
         deliver: bool = True,
         replicas: SupportsIndex | None = None,
         lease_s: float = 10,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..._backend import Stamp
-from ..._clocks.accepted import Clock, clock_for
+from ..._clocks.accepted import AcceptedClock, clock_for
 from ..._common.checks import DEFAULT_MAX_JUMP
 from ...errors import ClockJumpError
 from .._batches import pack_batch
@@ -60,7 +60,9 @@ class Member:
     _tracker: StateTracker
     _locks: Locks
 
-    def __init__(self, settings: Settings, clock: Clock | None, session: int, now: float) -> None:
+    def __init__(
+        self, settings: Settings, clock: AcceptedClock | None, session: int, now: float
+    ) -> None:
         """`session` is random, and above 0. A member that takes a free node has no clock yet."""
         self._settings, self.clock = settings, clock or clock_for(0, None)
         self._link = link = Link(settings.node or 0, settings.stream_name, settings.timeout_s, now)
