@@ -12,6 +12,8 @@ _STAMP_TYPES: dict[str, type[Stamp] | type[HybridStamp]] = {
 
 _WAYS_OUT = {
     "IntClock": "Its times have no node to break ties. Use a LamportClock.",
+    "kombu.LamportClock": "It is kombu's interface, whose times have no node to break ties. Use "
+    "lamport_core.LamportClock.",
     "ShardedClock": "It is one clock for each thread. Use one LamportClock for all of them.",
 }
 
@@ -19,7 +21,10 @@ _WAYS_OUT = {
 def library_class(clock: object) -> str | None:
     """The name of our class that `clock` belongs to. Names let either twin pass."""
     ours = (it for it in type(clock).__mro__ if it.__module__.split(".")[0] == "lamport_core")
-    return next((it.__name__ for it in ours if it.__name__ != "Clock"), None)
+    cls = next((it for it in ours if it.__name__ != "Clock"), None)
+    if cls is None:
+        return None
+    return f"kombu.{cls.__name__}" if cls.__module__ == "lamport_core.kombu" else cls.__name__
 
 
 def stamp_type(clock: object) -> type[Stamp] | type[HybridStamp] | None:

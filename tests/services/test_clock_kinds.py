@@ -9,7 +9,7 @@ import pytest
 from groups import asynchronous
 
 import lamport_core
-from lamport_core import DecodeError, HybridClock, HybridStamp, LamportClock, Stamp
+from lamport_core import DecodeError, HybridClock, HybridStamp, LamportClock, Stamp, kombu
 from lamport_core.services import (
     ASGIMiddleware,
     JsonFormatter,
@@ -104,6 +104,7 @@ def test_a_hybrid_record_has_its_whole_stamp_as_text(lib):
         (lamport_core.VectorClock(1), "VectorClock. Its stamps grow"),
         (lamport_core.IntClock(), "IntClock. Its times have no node"),
         (lamport_core.ShardedClock([1]), "ShardedClock. It is one clock for each thread"),
+        (kombu.LamportClock(), "LamportClock. It is kombu's interface"),
         (HybridClock, "the class HybridClock"),
         (None, "NoneType. A clock of your own needs"),
     ],
