@@ -6,13 +6,15 @@ import sys
 from itertools import islice
 from operator import length_hint
 
-from . import checks
+from . import checks, hybrid, vectors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 MAX_BATCH = 2**28  # times in one call; the array returned for that many takes 2 GiB
+
+_COLUMN_LIBRARIES = "pyarrow", "pandas", "polars"
 
 # A buffer's format -> (signed, in the opposite byte order to this machine's)
 INTEGER_FORMATS = {
@@ -31,10 +33,12 @@ def too_many() -> ValueError:
 
 def unwrap_column(times: Any) -> Any:
     """The NumPy array behind a column of Arrow, pandas or Polars. Anything else is unchanged."""
-    if not hasattr(type(times), "__array__"):
+    # Another class's array need not hold the values that iterating over it gives.
+    library = str(type(times).__module__).partition(".")[0]
+    if library not in _COLUMN_LIBRARIES or not hasattr(type(times), "__array__"):
         return times
     try:
-        array = times.__array__()
+        array = (_without_dictionary(times) if library == "pyarrow" else times).__array__()
     except Exception:  # such as where NumPy is not installed; the items can still be read
         return times
     # Iterating over a pandas table would give its column labels, so it must not get that far.
@@ -46,9 +50,15 @@ def unwrap_column(times: Any) -> Any:
     return times
 
 
+def _without_dictionary(column: Any) -> Any:
+    """Arrow converts a null in a chunked dictionary column to the dictionary's last value."""
+    return column.cast(column.type.value_type) if hasattr(column.type, "index_type") else column
+
+
 def items(times: Any) -> tuple[Any, ...]:
     """A snapshot of an argument that is not a one-dimensional buffer of integers."""
-    if isinstance(times, bytes | bytearray) or type(times) in checks.stamp_types:
+    stamp_types = *checks.stamp_types, *hybrid.stamp_types, *vectors.stamp_types
+    if isinstance(times, bytes | bytearray) or type(times) in stamp_types:
         # These iterate as integers, but a stamp's node and its encoded bytes are not times.
         hint = " Give one stamp to recv, and decode bytes first."
         raise checks.wrong_type("times", "a collection of times", times, hint)

@@ -179,6 +179,9 @@ def columns(values):
         arrow.array([0, *values], arrow.int64())[1:],
         arrow.array(values, arrow.int32()).dictionary_encode(),
         arrow.chunked_array([values[:1], values[1:]], arrow.uint32()),
+        arrow.chunked_array([arrow.array(values).dictionary_encode()]),
+        arrow.chunked_array([arrow.array(values).dictionary_encode(null_encoding="encode")]),
+        arrow.chunked_array([values[:1], values[1:]]).dictionary_encode(),
         pandas.Series(values),
         pandas.Series(values, dtype="Int64"),
         pandas.Series(values, dtype="int64[pyarrow]"),
@@ -210,3 +213,17 @@ def test_columns_of_other_types(lib):
             clock.recv_many(wrong)
     assert list(clock.recv_many(pandas.Series([lib.Stamp(5, 0), 2]))) == [6, 7]
     assert list(clock.recv_many(polars.Series([9], dtype=polars.Int128))) == [10]
+
+
+def test_only_a_dataframe_column_is_read_as_its_array(lib):
+    class Stamps(list):
+        def __array__(self):
+            return np.array([stamp.key for stamp in self])
+
+    assert list(lib.LamportClock(1).recv_many(Stamps([lib.Stamp(5, 2)]))) == [6]
+
+
+def test_the_parts_of_other_stamps_are_not_times(lib):
+    for stamp in lib.HybridStamp(5, 1, 2), lib.VectorStamp({1: 50}):
+        with pytest.raises(TypeError, match=f"collection of times, got {type(stamp).__name__}"):
+            lib.LamportClock(1).recv_many(stamp)
