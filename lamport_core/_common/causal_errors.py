@@ -2,6 +2,12 @@
 
 from ..errors import BacklogError, OrderError
 
+FORKED = (
+    "this CausalOrder was copied by fork(), so parent and child will give different messages the "
+    "same stamp, and peers will drop one as a duplicate. Create a queue with its own node in each "
+    "process."
+)
+
 
 def not_counted(sender: str | int, stamp: object) -> OrderError:
     text = str(stamp)

@@ -16,7 +16,7 @@ class ForkGuard:
         self.lock = Lock()
         _guards.add(self)
 
-    def warn_of_fork(self, stacklevel: int = 3) -> None:
+    def warn_of_fork(self, stacklevel: int = 3, message: str = error_messages.FORKED) -> None:
         # The lock ensures that only one thread warns. If a filter turns the warning into an
         # exception, the next call warns again.
         _ = self.lock.acquired
@@ -26,7 +26,7 @@ class ForkGuard:
             self.lock.release()
         if forked:
             try:
-                warnings.warn(error_messages.FORKED, RuntimeWarning, stacklevel=stacklevel)
+                warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
             except BaseException:
                 self.forked = True
                 raise

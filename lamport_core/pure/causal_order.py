@@ -13,6 +13,7 @@ from types import GenericAlias
 
 from .._common import causal_errors, checks, hints, vectors
 from .._common.checks import MAX_COUNT
+from .._common.fork_guard import ForkGuard
 from .._common.lock import Lock
 from .._common.vectors import Counts
 from ._final import Final
@@ -44,6 +45,7 @@ class CausalOrder(Final):
         "_blocked",
         "_busy",
         "_delivered",
+        "_guard",
         "_lock",
         "_max_pending",
         "_needed",
@@ -57,6 +59,7 @@ class CausalOrder(Final):
     _blocked: dict[_Id, VectorStamp]
     _busy: bool
     _delivered: Counts
+    _guard: ForkGuard
     _lock: Lock
     _max_pending: int
     _needed: Counts  # the highest count in the stamp of any message that was blocked
@@ -79,15 +82,18 @@ class CausalOrder(Final):
         self._delivered, self._released = start._counts.copy(), start._counts.copy()
         self._arrived, self._needed, self._blocked, self._waiters = {}, {}, {}, {}
         self._ready, self._busy, self._lock = [], False, Lock(reentrant=True)
+        self._guard = ForkGuard()
         return self
 
     @property
     def seen(self) -> VectorStamp:
         """The stamp of all that is delivered, this node's own messages included."""
-        return new_vector_stamp(self._exclusively(self._delivered.copy))
+        return new_vector_stamp(self._exclusively(vectors.in_order, self._delivered))
 
     def send(self) -> VectorStamp:
         """Return the stamp for this node's next message, which counts as delivered here."""
+        if self._guard.forked:
+            self._guard.warn_of_fork(message=causal_errors.FORKED)
         return self._exclusively(self._send)
 
     def on_message(
@@ -136,7 +142,7 @@ class CausalOrder(Final):
         return len(self._ready) + len(self._blocked)
 
     def _send(self) -> VectorStamp:
-        stamp = new_vector_stamp(self._delivered).increment(self._node)
+        stamp = new_vector_stamp(vectors.in_order(self._delivered)).increment(self._node)
         self._delivered[self._node] = self._released[self._node] = stamp._counts[self._node]
         return stamp
 

@@ -1,6 +1,6 @@
 # As in order.pxi, the C queue is touched only inside a critical section, where no Python code runs.
 #
-# Uses: arguments, internals, order, vector_stamp
+# Uses: arguments, counter, fork, internals, order, vector_stamp
 
 from types import GenericAlias
 
@@ -57,6 +57,7 @@ cdef class CausalOrder:
     """
 
     cdef lc_causal order
+    cdef lc_atomic born_at_depth
     cdef object own_node
     cdef bytes seen_table  # of the last `seen` that was built, for the next one to share
     cdef size_t seen_table_nodes
@@ -68,6 +69,7 @@ cdef class CausalOrder:
         self.own_node = vectors.node(node)
         cdef VectorStamp start = empty_vector if seen is None else as_vector(seen, "seen")
         self.order.max_pending = as_integer(max_pending, "max_pending", LC_MAX_COUNT)
+        lc_store(&self.born_at_depth, fork_depth)
         _holder = read_node(self.own_node, "node", &own)
         if not lc_causal_start(&self.order, own.name, start.vector):
             raise MemoryError
@@ -80,13 +82,17 @@ cdef class CausalOrder:
     def seen(self):
         """The stamp of all that is delivered, this node's own messages included."""
         with cython.critical_section(self):
+            _table = self.seen_table
             return seen_by(self)
 
     def send(self):
         """Return the stamp for this node's next message, which counts as delivered here."""
         cdef lc_causal *order = &self.order
         cdef VectorStamp stamp
+        if cython.unlikely(is_forked(&self.born_at_depth)):
+            warn_of_fork(&self.born_at_depth, causal_errors.FORKED)
         with cython.critical_section(self):
+            _table = self.seen_table
             stamp = seen_by(self)
             stamp = after_event(stamp, stamp, name_of_node(&order.names, LC_OWN_NODE))
             if stamp is not None:
@@ -158,6 +164,10 @@ cdef bytes name_of_node_as_bytes(lc_causal *order, uint32_t node):
 
 
 cdef VectorStamp seen_by(CausalOrder queue):
+    """The caller must hold the old `seen_table` until its critical section ends.
+
+    Without a GIL, dropping another thread's object can wait for a lock, and so suspend the section.
+    """
     cdef lc_causal *order = &queue.order
     cdef lc_builder builder = lc_builder_new()
     cdef VectorStamp stamp

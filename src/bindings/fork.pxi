@@ -24,20 +24,24 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_count_fork)
 
 
-cdef int warn_of_fork(lc_atomic *born_at_depth) except -1:
+cdef int warn_of_fork(lc_atomic *born_at_depth, str message) except -1:
     # Only the thread that wins the swap warns. A warning that raises is given again next time.
     cdef uint64_t depth = lc_load(born_at_depth)
     while depth != fork_depth:
         if lc_compare_swap(born_at_depth, &depth, fork_depth):
             try:
-                return PyErr_WarnEx(RuntimeWarning, error_messages.FORKED.encode(), 1)
+                return PyErr_WarnEx(RuntimeWarning, message.encode(), 1)
             except BaseException:
                 lc_store(born_at_depth, depth)
                 raise
     return 0
 
 
+cdef inline bint is_forked(lc_atomic *born_at_depth) noexcept:
+    return lc_load(born_at_depth) != fork_depth
+
+
 cdef inline int check_fork(lc_atomic *born_at_depth) except -1:
-    if cython.unlikely(lc_load(born_at_depth) != fork_depth):
-        warn_of_fork(born_at_depth)
+    if cython.unlikely(is_forked(born_at_depth)):
+        warn_of_fork(born_at_depth, error_messages.FORKED)
     return 0

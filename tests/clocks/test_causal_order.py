@@ -6,7 +6,7 @@ import tracemalloc
 import weakref
 
 import pytest
-from helpers import in_threads, outcome
+from helpers import in_threads, needs_fork, outcome
 from hypothesis import given
 from hypothesis import strategies as st
 from reach import must_reach, reached
@@ -104,6 +104,9 @@ def test_the_twins_deliver_concurrent_messages_in_the_same_order():
     assert (first, len(first)) == (second, 600)
 
 
+@pytest.mark.parametrize(
+    "lib", [_native, pytest.param(pure, marks=pytest.mark.slow)], ids=["native", "pure"]
+)
 def test_a_real_editing_trace_shuffled_and_repeated(lib, traces):
     paths = [traces / f"friendsforever-{node}.jsonl" for node in (0, 1)]
     events = [json.loads(line) for path in paths for line in path.read_text().splitlines()]
@@ -252,3 +255,18 @@ def test_threads_lose_and_repeat_nothing(lib, frequent_switches):
     )
     assert sorted(it for part in taken for it in part) == list(range(count))
     assert sorted(it for part in sent for it in part) == list(range(1, 4 * count + 1))
+
+
+@needs_fork
+def test_a_forked_queue_warns_once_when_it_sends(python):
+    code = """if True:
+        import os, warnings, lamport_core
+        queue = lamport_core.CausalOrder("me")
+        if child := os.fork():
+            os.waitpid(child, 0)
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always")
+            queue.send(), queue.send()
+        print([(it.filename, "CausalOrder was copied by fork" in str(it.message)) for it in seen])
+    """
+    assert python("-c", code) == "[('<string>', True)]\n[]\n"
