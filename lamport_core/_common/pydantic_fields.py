@@ -46,7 +46,7 @@ def vector_schema(cls: Any) -> Any:
             raise ValueError(str(error)) from None
 
     def write(stamp: Mapping[str | int, int]) -> dict[str, int]:
-        return {str(node): count for node, count in stamp.items()}
+        return dict(sorted((str(node), count) for node, count in stamp.items()))
 
     count = core_schema.int_schema(ge=0, strict=True)
     return _schema(cls, core_schema.dict_schema(core_schema.str_schema(), count), read, write)

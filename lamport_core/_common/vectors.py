@@ -1,7 +1,7 @@
 """The checks, errors and stored forms of vector stamps, for both backends.
 
-Here a stamp is a dict from node to count, with no zeros. Its nodes are shown and stored in the
-order of their text, so equal stamps look the same however they were made.
+Here a stamp is a dict from node to count, with no zeros. Its text and bytes have the nodes in the
+order of their text, so they are the same for equal stamps, however those were made.
 """
 
 from __future__ import annotations

@@ -6,6 +6,9 @@ from .._common import error_messages, hints, vectors
 from .._common.fork_guard import ForkGuard
 from .vector_stamp import EMPTY_STAMP, VectorStamp, after_event, as_vector_stamp
 
+# What `tick` and `send` pass to `recv`, so that a subclass sees every event by overriding that.
+_NO_MESSAGE = VectorStamp({})
+
 
 class VectorClock:
     """A thread-safe vector clock for one process. `node` is its own name or number.
@@ -35,11 +38,11 @@ class VectorClock:
 
     def tick(self) -> VectorStamp:
         """Count a local event and return its stamp."""
-        return _advance(self, EMPTY_STAMP, True)
+        return self.recv(_NO_MESSAGE)
 
     def send(self) -> VectorStamp:
         """Count the sending of a message and return the stamp for it to carry."""
-        return _advance(self, EMPTY_STAMP, True)
+        return self.recv(_NO_MESSAGE)
 
     def recv(self, stamp: VectorStamp) -> VectorStamp:
         """Count the receipt of a message with this stamp, and return the receipt's."""
@@ -61,7 +64,7 @@ class VectorClock:
 def _advance(clock: VectorClock, remote: VectorStamp, is_event: bool) -> VectorStamp:
     guard = clock._guard
     if guard.forked:
-        guard.warn_of_fork(stacklevel=4)
+        guard.warn_of_fork(stacklevel=5 if remote is _NO_MESSAGE else 4)
     # The lock covers only the swap, so a signal handler that ticks cannot deadlock.
     while True:
         seen = clock._latest

@@ -69,7 +69,7 @@ class VectorStamp(Final, Mapping[str | int, int]):
         return self._counts.get(vectors.node(key) if isinstance(key, str) else key, default)
 
     def _as_dict(self) -> Counts:
-        return vectors.in_order(self._counts)
+        return self._counts.copy()
 
     def __or__(self, other: VectorStamp) -> VectorStamp:
         if type(other) not in stamp_types:
@@ -95,16 +95,19 @@ class VectorStamp(Final, Mapping[str | int, int]):
         return self._counts[vectors.node(node) if isinstance(node, str) else node]
 
     def __iter__(self) -> Iterator[str | int]:
-        return iter(sorted(self._counts, key=str))
+        return iter(self._counts)
 
     def __len__(self) -> int:
         return len(self._counts)
+
+    def __bytes__(self) -> bytes:
+        return self.to_bytes()
 
     def __str__(self) -> str:
         return vectors.to_text(self._counts)
 
     def __repr__(self) -> str:
-        return f"VectorStamp({self._as_dict()})"
+        return f"VectorStamp({self._counts})"
 
     @classmethod
     def __get_pydantic_core_schema__(cls, _source: object, _handler: object, /) -> hints.Any:

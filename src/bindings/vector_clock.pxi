@@ -49,11 +49,11 @@ cdef class VectorClock:
 
     def tick(self):
         """Count a local event and return its stamp."""
-        return advance_vector(self, None, True)
+        return local_event(self)
 
     def send(self):
         """Count the sending of a message and return the stamp for it to carry."""
-        return advance_vector(self, None, True)
+        return local_event(self)
 
     def recv(self, stamp):
         """Count the receipt of a message with this stamp, and return the receipt's."""
@@ -75,6 +75,13 @@ lc_set_public_name(VectorClock, "lamport_core.VectorClock")
 
 cdef object not_started():
     return AttributeError("this VectorClock has no node: its __init__ was not called")
+
+
+cdef inline object local_event(VectorClock clock):
+    """A subclass sees every event by overriding `recv` alone."""
+    if type(clock) is VectorClock:
+        return advance_vector(clock, None, True)
+    return (<object>clock).recv(empty_vector)
 
 
 cdef VectorStamp advance_vector(VectorClock clock, VectorStamp remote, bint is_event):

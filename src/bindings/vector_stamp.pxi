@@ -32,16 +32,19 @@ cdef extern from "vector_forms.h":
         size_t count, name_bytes
     ctypedef enum lc_causality:
         LC_EQUAL, LC_BEFORE, LC_AFTER
-    size_t lc_nodes_size(size_t count, size_t name_bytes)
+    size_t lc_size_with_ranks(size_t count, size_t name_bytes)
+    const uint32_t *lc_ranks(const lc_nodes *nodes)
     NodeName lc_node_at(const lc_nodes *nodes, size_t index)
     uint32_t lc_find_node(const lc_nodes *nodes, NodeName name)
     lc_builder lc_builder_new()
     bint lc_build_fits(const lc_builder *measured)
     void lc_build_into(lc_builder *builder, lc_nodes *nodes, uint64_t *counts)
     void lc_build(lc_builder *builder, NodeName name, uint64_t count)
+    void lc_build_ranked(lc_builder *builder, NodeName name, uint64_t count, size_t rank)
     lc_causality lc_vector_compare(lc_vector a, lc_vector b)
     bint lc_vector_join_within(lc_vector a, lc_vector b, uint64_t *counts)
     void lc_vector_join(lc_vector a, lc_vector b, lc_builder *builder)
+    void lc_close_ranks(lc_vector a, lc_vector b, lc_builder *joined, uint32_t *scratch)
     bint lc_read_vector_text(const char *at, size_t size, lc_builder *builder)
     size_t lc_write_vector_text(lc_vector stamp, char *out)
     bint lc_read_vector_bytes(const char *data, size_t size, lc_builder *builder)
@@ -122,10 +125,15 @@ cdef class VectorStamp(VectorFields, Mapping):
         return <object>count if count else default
 
     def _as_dict(self):
+        cdef const lc_nodes *nodes = self.vector.nodes
         cdef dict counts = {}
-        cdef size_t i
-        for i in range(self.vector.nodes.count):
-            counts[node_from(lc_node_at(self.vector.nodes, i))] = self.vector.counts[i]
+        cdef uint32_t i
+        scratch = PyBytes_FromStringAndSize(NULL, sizeof(uint32_t) * nodes.count)
+        cdef uint32_t *by_rank = <uint32_t *>PyBytes_AS_STRING(scratch)
+        for i in range(nodes.count):
+            by_rank[lc_ranks(nodes)[i]] = i
+        for i in range(nodes.count):
+            counts[node_from(lc_node_at(nodes, by_rank[i]))] = self.vector.counts[by_rank[i]]
         return counts
 
     def __or__(self, other):
@@ -167,6 +175,9 @@ cdef class VectorStamp(VectorFields, Mapping):
 
     def __len__(self):
         return self.vector.nodes.count
+
+    def __bytes__(self):
+        return self.to_bytes()
 
     def __str__(self):
         cdef size_t size = lc_write_vector_text(self.vector, NULL)
@@ -263,23 +274,27 @@ cdef VectorStamp start_vector(lc_builder *builder):
     """A stamp of the size that was measured, which the builder is then to fill."""
     if not lc_build_fits(builder):
         raise MemoryError
-    table = PyBytes_FromStringAndSize(NULL, lc_nodes_size(builder.count, builder.name_bytes))
+    table = PyBytes_FromStringAndSize(NULL, lc_size_with_ranks(builder.count, builder.name_bytes))
     cdef VectorStamp stamp = blank_vector(table, builder.count)
     lc_build_into(builder, <lc_nodes *>stamp.vector.nodes, stamp.vector.counts)
     return stamp
 
 
 cdef VectorStamp join_vectors(VectorStamp a, VectorStamp b):
-    """The entry-wise maximum, always as a new stamp."""
-    if a.vector.nodes.count < b.vector.nodes.count:
-        a, b = b, a
-    cdef VectorStamp stamp = blank_vector(<bytes>a.table, a.vector.nodes.count)
-    if lc_vector_join_within(a.vector, b.vector, stamp.vector.counts):
-        return stamp
+    """The entry-wise maximum, always as a new stamp. The nodes of `a` come first in it."""
+    cdef VectorStamp stamp
+    if a.vector.nodes.count == 0:
+        a = b
+    if a.vector.nodes.count >= b.vector.nodes.count:
+        stamp = blank_vector(<bytes>a.table, a.vector.nodes.count)
+        if lc_vector_join_within(a.vector, b.vector, stamp.vector.counts):
+            return stamp
+    scratch = PyBytes_FromStringAndSize(NULL, sizeof(uint32_t) * b.vector.nodes.count)
     cdef lc_builder builder = lc_builder_new()
     lc_vector_join(a.vector, b.vector, &builder)
     stamp = start_vector(&builder)
     lc_vector_join(a.vector, b.vector, &builder)
+    lc_close_ranks(a.vector, b.vector, &builder, <uint32_t *>PyBytes_AS_STRING(scratch))
     return stamp
 
 
@@ -315,7 +330,7 @@ cdef VectorStamp read_vector(VectorReader read, source):
 
 
 cdef list plain_entries(mapping):
-    """(name, count) for each item of a dict of plain nodes and counts, or else None."""
+    """(name, count, rank) for each item of a dict of plain nodes and counts, or else None."""
     if type(mapping) is not dict:
         return None
     cdef dict named = {}, items = (<dict>mapping).copy()
@@ -326,8 +341,8 @@ cdef list plain_entries(mapping):
             return None
         if not 0 < lc_plain_int(count) <= LC_MAX_COUNT:
             return None
-        named[node] = count
-    return list(named.items()) if len(named) == len(items) else None
+        named[node] = node, count, len(named)
+    return list(named.values()) if len(named) == len(items) else None
 
 
 cdef VectorStamp vector_of(mapping):
@@ -335,14 +350,15 @@ cdef VectorStamp vector_of(mapping):
     cdef lc_builder builder = lc_builder_new()
     if entries is None:
         counts = vectors.checked_counts(mapping)
-        entries = list(zip(map(vectors.encode_node, counts), counts.values()))
+        entries = list(zip(map(vectors.encode_node, counts), counts.values(), range(len(counts))))
     entries.sort()
     builder.count = len(entries)
     for entry in entries:
         builder.name_bytes += len((<tuple>entry)[0])
     stamp = start_vector(&builder)
     for entry in entries:
-        lc_build(&builder, name_in((<tuple>entry)[0]), lc_plain_int((<tuple>entry)[1]))
+        name, count, rank = <tuple>entry
+        lc_build_ranked(&builder, name_in(name), lc_plain_int(count), lc_plain_int(rank))
     return stamp
 
 

@@ -5,6 +5,9 @@
  * have equal bytes: one memcmp shows that two stamps' counts line up, even if they were parsed
  * apart, and the rest is a loop over two arrays. Other stamps are walked side by side, by name.
  *
+ * After the table come its ranks: each node's place when the stamp is iterated, which is in the
+ * order of insertion as for a dict. They play no part in comparing or in the stored forms.
+ *
  * A table never changes, so stamps share it. There is no registry of names, which would need a lock
  * and would have to forget them. Nothing here allocates: the caller measures, and then builds.
  */
@@ -30,6 +33,19 @@ static inline size_t lc_nodes_size(size_t count, size_t name_bytes) {
 }
 
 static inline size_t lc_name_bytes(const lc_nodes *nodes) { return nodes->starts[nodes->count]; }
+
+static inline size_t lc_ranks_offset(size_t count, size_t name_bytes) {
+    return (lc_nodes_size(count, name_bytes) + 3) & ~(size_t)3;
+}
+
+static inline size_t lc_size_with_ranks(size_t count, size_t name_bytes) {
+    return lc_ranks_offset(count, name_bytes) + sizeof(uint32_t) * count;
+}
+
+static inline const uint32_t *lc_ranks(const lc_nodes *nodes) {
+    const char *start = (const char *)nodes;
+    return (const uint32_t *)(start + lc_ranks_offset(nodes->count, lc_name_bytes(nodes)));
+}
 
 static inline lc_name lc_node_at(const lc_nodes *nodes, size_t index) {
     const char *names = (const char *)(nodes->starts + nodes->count + 1);
@@ -72,6 +88,7 @@ typedef struct {
     size_t count, name_bytes;
     lc_nodes *nodes;
     uint64_t *counts;
+    uint32_t *ranks;
 } lc_builder;
 
 static inline lc_builder lc_builder_new(void) { return (lc_builder){0}; }
@@ -83,18 +100,24 @@ static inline bool lc_build_fits(const lc_builder *measured) {
 
 static inline void lc_build_into(lc_builder *builder, lc_nodes *nodes, uint64_t *counts) {
     nodes->count = (uint32_t)builder->count, nodes->starts[0] = 0;
-    *builder = (lc_builder){0, 0, nodes, counts};
+    char *ranks = (char *)nodes + lc_ranks_offset(builder->count, builder->name_bytes);
+    *builder = (lc_builder){0, 0, nodes, counts, (uint32_t *)ranks};
 }
 
-static inline void lc_build(lc_builder *builder, lc_name name, uint64_t count) {
+static inline void lc_build_ranked(lc_builder *builder, lc_name name, uint64_t count, size_t rank) {
     lc_nodes *nodes = builder->nodes;
     if (nodes) {
         memcpy((char *)(nodes->starts + nodes->count + 1) + builder->name_bytes, name.at,
                name.size);
         nodes->starts[builder->count + 1] = (uint32_t)(builder->name_bytes + name.size);
         builder->counts[builder->count] = count;
+        builder->ranks[builder->count] = (uint32_t)rank;
     }
     builder->count++, builder->name_bytes += name.size;
+}
+
+static inline void lc_build(lc_builder *builder, lc_name name, uint64_t count) {
+    lc_build_ranked(builder, name, count, builder->count);
 }
 
 /* Comparing and joining */
@@ -145,14 +168,29 @@ static inline bool lc_vector_join_within(lc_vector a, lc_vector b, uint64_t *cou
     return j == b.nodes->count;
 }
 
-/* The entry-wise maximum of any two stamps. */
+/* The entry-wise maximum of any two stamps. The nodes of `a` keep their ranks, and the others come
+ * after them, with gaps that lc_close_ranks must then close. */
 static inline void lc_vector_join(lc_vector a, lc_vector b, lc_builder *builder) {
+    const uint32_t *a_ranks = lc_ranks(a.nodes), *b_ranks = lc_ranks(b.nodes);
     for (size_t i = 0, j = 0; i < a.nodes->count || j < b.nodes->count;) {
         int next = lc_next_node(a.nodes, i, b.nodes, j);
         lc_name name = next <= 0 ? lc_node_at(a.nodes, i) : lc_node_at(b.nodes, j);
+        size_t rank = next <= 0 ? a_ranks[i] : a.nodes->count + b_ranks[j];
         uint64_t mine = next <= 0 ? a.counts[i++] : 0, theirs = next >= 0 ? b.counts[j++] : 0;
-        lc_build(builder, name, mine > theirs ? mine : theirs);
+        lc_build_ranked(builder, name, mine > theirs ? mine : theirs, rank);
     }
+}
+
+/* `scratch` has room for a number for each node of `b`. */
+static inline void lc_close_ranks(lc_vector a, lc_vector b, lc_builder *joined, uint32_t *scratch) {
+    uint32_t *ranks = joined->ranks, first = a.nodes->count, next = first;
+    memset(scratch, 0, b.nodes->count * sizeof *scratch);
+    for (size_t i = 0; i < joined->count; i++)
+        if (ranks[i] >= first) scratch[ranks[i] - first] = 1;
+    for (size_t j = 0; j < b.nodes->count; j++)
+        if (scratch[j]) scratch[j] = next++;
+    for (size_t i = 0; i < joined->count; i++)
+        if (ranks[i] >= first) ranks[i] = scratch[ranks[i] - first];
 }
 
 #endif

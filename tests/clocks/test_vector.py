@@ -138,7 +138,7 @@ def test_a_clock_resumes_and_learns_without_an_event(lib):
 def test_a_stamp_is_a_mapping(lib):
     stamp = lib.VectorStamp({"b": 1, 7: 2})
     assert isinstance(stamp, Mapping)
-    assert (list(stamp.items()), "7" in stamp, None in stamp) == ([(7, 2), ("b", 1)], True, False)
+    assert (list(stamp.items()), "7" in stamp, None in stamp) == ([("b", 1), (7, 2)], True, False)
     match stamp:
         case {"b": count}:
             assert count == 1
@@ -169,10 +169,41 @@ def test_the_twins_agree(a, b, node):
     assert results(_native, _native) == results(pure, pure)
 
 
+@given(wide_counts, wide_counts)
+def test_nodes_keep_the_order_in_which_they_came(lib, a, b):
+    def texts(*parts):
+        return list(dict.fromkeys(str(node) for part in parts for node in part if part[node]))
+
+    mine, theirs = lib.VectorStamp(a), lib.VectorStamp(b)
+    for same in mine, pickle.loads(pickle.dumps(mine)), lib.VectorStamp.parse(json.dumps(a)):
+        assert list(map(str, same)) == texts(a)
+    assert list(map(str, mine | theirs)) == texts(a, b)
+    assert list(map(str, theirs | mine | theirs)) == texts(b, a)
+    receipt = lib.VectorClock("own node", initial=mine).recv(theirs)
+    assert list(map(str, receipt)) == [*texts(a, b), "own node"]
+
+
+def test_the_counts_of_numbered_nodes_stay_in_place(lib):
+    stamp = lib.VectorStamp({node: node + 1 for node in range(12)})
+    assert list(stamp.increment(0).values()) == [2, *range(2, 13)]
+    assert repr(lib.VectorStamp({"b": 1, "a": 2})) == "VectorStamp({'b': 1, 'a': 2})"
+
+
+def test_a_subclass_sees_every_event_in_recv(lib):
+    class Saving(lib.VectorClock):
+        def recv(self, stamp):
+            saved.append(super().recv(stamp))
+            return saved[-1]
+
+    saved, clock = [], Saving("a")
+    assert [clock.tick(), clock.send()] == saved == [{"a": 1}, {"a": 2}]
+
+
 @given(wide_counts)
 def test_equal_stamps_have_equal_bytes_that_read_back(lib, mapping):
     stamp = lib.VectorStamp(mapping)
     data = stamp.to_bytes()
+    assert bytes(stamp) == data
     assert lib.VectorStamp({str(it): mapping[it] for it in reversed(mapping)}).to_bytes() == data
     assert lib.VectorStamp.from_bytes(data) == lib.VectorStamp.from_bytes(bytearray(data)) == stamp
     assert lib.VectorStamp.parse(str(stamp)) == stamp
