@@ -9,6 +9,10 @@ from file_clocks import opener, program
 from helpers import ROOT, needs_fork, needs_unix
 
 both_kinds = pytest.mark.parametrize("kind", ["lamport", "hybrid"])
+# The storage is shared, so the hybrid runs of the longer tests can wait for the slow suite.
+both_kinds_long = pytest.mark.parametrize(
+    "kind", ["lamport", pytest.param("hybrid", marks=pytest.mark.slow)]
+)
 only_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs the locks of Linux")
 
 OPEN_ON_A_WORD = """
@@ -48,7 +52,7 @@ def count_together(processes):
 
 
 @needs_unix
-@both_kinds
+@both_kinds_long
 def test_eight_processes_create_one_clock(kind, spawn, tmp_path):
     issued = count_together([spawn("-c", program(kind, COUNT), "clock") for _ in range(8)])
     assert issued == list(range(1, 8 * 2100 + 1))
@@ -164,7 +168,7 @@ def test_a_thread_that_an_earlier_fork_hook_starts_may_tick(python):
     assert python("-c", code) == "900\n"
 
 
-@both_kinds
+@both_kinds_long
 def test_kill_9_at_any_moment(kind, lib, spawn, tmp_path):
     chance, highest, open_clock = random.Random(4), {}, opener(kind, lib)
     for attempt in range(12):
@@ -186,7 +190,7 @@ def test_kill_9_at_any_moment(kind, lib, spawn, tmp_path):
 
 
 @needs_fork
-@both_kinds
+@both_kinds_long
 def test_kill_9_at_each_system_call(kind, python):
     code = """if True:
         import fcntl, itertools, os, signal, lamport_core
