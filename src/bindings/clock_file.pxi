@@ -53,7 +53,9 @@ def _advance_locked(
     if highest > time and highest - time > max_jump:
         raise error_messages.jump(highest, time, max_jump)
     while True:
-        limit = lc_load(&words[COVERED])
+        time = max(lc_load(counter), remote)
+        limit = min(lc_load(&words[COVERED]), <uint64_t>file.lock_free_limit(time, events, now))
+        limit = max(limit, lc_load(&words[LIMIT]))  # other clocks may be using all of it
         lc_store_release(&words[LIMIT], limit)
         if lc_advance(counter, remote, events, LC_ANY_JUMP, limit, &step) == LC_ADVANCED:
             return step.before, step.after

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 from helpers import ROOT, needs_unix
 
-from lamport_core import MAX_TIME, ClockFileError, ClockJumpError, ClockOverflowError
+from lamport_core import MAX_TIME, ClockFileError, ClockJumpError, ClockOverflowError, _native, pure
 from lamport_core._common.clock_file import system
 
 START = 1_800_000_000_000
@@ -104,6 +104,38 @@ def test_syncs_are_rare_however_far_a_peer_is_ahead(lib, reopen, wall, syncs, le
             wall.ms += every_ms
             clock.recv(lib.HybridStamp(wall.ms + lead_ms, 0, 8))
     assert 0 < len(syncs) <= 2 * 3 * 4  # two for each raise, three raises a second
+
+
+@pytest.mark.parametrize("lead_ms", [300, 380, 450])
+def test_syncs_are_rare_when_a_peer_that_is_ahead_sends_in_bursts(reopen, wall, syncs, lead_ms):
+    clock = reopen()
+    for _ in range(2):  # the stride grows during the first
+        syncs.clear()
+        for at in range(400):
+            wall.ms += 10
+            clock.recv(pure.HybridStamp(wall.ms + (lead_ms if at % 100 < 30 else 0), 0, 8))
+    assert 0 < len(syncs) <= 2 * 4 * 4  # two for each raise, four raises a second
+
+
+@pytest.mark.parametrize("lead_ms", [0, 60, 300, 450])
+def test_changes_of_hands_add_neither_lead_nor_syncs(path, wall, syncs, lead_ms):
+    clocks = [lib.HybridFileClock(path, 7, now_ms=wall) for lib in (_native, pure)]
+    stamps = []
+    for turns in clocks[:1], clocks:  # the stride grows during the first
+        syncs.clear()
+        for _ in range(500):
+            wall.ms += 4
+            for clock in turns:
+                stamps += clock.recv(pure.HybridStamp(wall.ms + lead_ms, 0, 8)), clock.tick()
+            assert stamps[-1].wall_ms - wall.ms <= max(lead_ms + 2, 50)
+    assert stamps == sorted(set(stamps))
+    assert 0 < len(syncs) <= 2 * 4 * 2  # two for each raise, four raises a second
+
+
+def test_changes_of_hands_within_a_millisecond_do_not_add_up(path, wall, syncs):
+    clocks = [lib.HybridFileClock(path, 7, now_ms=wall) for lib in (_native, pure)]
+    stamps = [clock.tick() for _ in range(300) for clock in clocks]
+    assert (stamps, stamps[-1].wall_ms) == (sorted(set(stamps)), START + 50)
 
 
 def test_opening_does_not_wait_out_a_wall_clock_that_was_a_year_ahead(reopen, wall):

@@ -68,8 +68,13 @@ class ClockFile:
         words = self.words
         if words[LIMIT]:
             # A native clock that has already read LIMIT may still issue any time up to it.
-            self._skip_to(max(words[LIMIT], words[LOCKED_TIME]))
+            stride = self.kind.stride_after_handover(words[STRIDE])
+            self._skip_to(max(words[LIMIT], words[LOCKED_TIME]), stride)
         return words[LOCKED_TIME]
+
+    def lock_free_limit(self, time: int, events: int, now: int) -> int:
+        """How far native clocks may go, if the bound allows, when one counts on from `time`."""
+        return self.kind.lock_free_limit(time + events, self.words[LOCKED_TIME], now)
 
     def cover(self, time: int, now: int) -> None:
         """Put a bound of at least `time` on disk. `now` is a hybrid clock's wall time."""
@@ -107,10 +112,10 @@ class ClockFile:
             os.read(self._fd, layout.SIZE + 1), self.path, self.kind, self.node
         )
 
-    def _skip_to(self, time: int) -> None:
+    def _skip_to(self, time: int, stride: int) -> None:
         self.words[LOCKED_TIME] = time
         self.words[LIMIT] = 0
-        self.words[STRIDE] = FIRST_STRIDE
+        self.words[STRIDE] = stride
 
     def _join(self) -> None:
         bound = max(self._read_bounds())
@@ -121,7 +126,7 @@ class ClockFile:
         if not self._lock.others_present():
             # Whoever created the file may have died before its name was on disk.
             system.sync_folder(os.path.dirname(self.path))
-            self._skip_to(bound)
+            self._skip_to(bound, FIRST_STRIDE)
             self.words[COVERED] = 0
             if self.words[COUNTER] > bound:  # torn: no running clock gets there
                 self.words[COUNTER] = bound
