@@ -2,6 +2,7 @@ import copy
 import gc
 import json
 import pickle
+import sys
 import tracemalloc
 from collections.abc import Mapping
 
@@ -251,6 +252,8 @@ def test_names_that_no_stamp_holds_take_no_memory(lib):
     def churn(start):
         for at in range(start, start + 500):
             lib.VectorClock(f"own-{at}").recv(lib.VectorStamp.parse(f'{{"other-{at}":1}}'))
+        # The interpreter's cache of attributes keeps strings that each new JSON decoder makes.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
