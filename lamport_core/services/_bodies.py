@@ -12,19 +12,19 @@ class Steps:
     """Runs the steps of one request in its task, on whichever thread."""
 
     def __init__(self, task: str) -> None:
-        self._task: str | None = task
+        self._tasks: _tasks.Stack = (task,)
 
     def run(self, step: Callable[..., _T], *arguments: Any) -> _T:
-        token = _tasks.current.set(self._task)
+        token = _tasks.current.set(self._tasks)
         try:
             return step(*arguments)
         except StopIteration:
             raise
         except BaseException as error:
-            _tasks.mark(error, self._task)
+            _tasks.mark(error, self._tasks)
             raise
         finally:
-            self._task = _tasks.current.get()  # a generator may yield inside a task of its own
+            self._tasks = _tasks.current.get()  # a generator may yield inside a task of its own
             _tasks.current.reset(token)
 
 
@@ -34,21 +34,18 @@ def in_task(body: Iterable[bytes], steps: Steps, environ: Mapping[str, Any]) -> 
     is_file = isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "fileno")
     if is_file or type(body) in (list, tuple):
         return body
+    if isinstance(body, Iterator):
+        return _Chunks(body, steps)
     return (_SizedBody if isinstance(body, Sized) else _Body)(body, steps)
 
 
 class _Body:
     def __init__(self, body: Any, steps: Steps) -> None:
         self._body, self._steps = body, steps
-        self._chunks: Iterator[bytes] | None = None
 
     def __iter__(self) -> Iterator[bytes]:
-        return self
-
-    def __next__(self) -> bytes:
-        if self._chunks is None:
-            self._chunks = self._steps.run(iter, self._body)
-        return self._steps.run(self._chunks.__next__)
+        """Each is a new pass if the body allows that: gevent makes one to find the length."""
+        return _Chunks(self._steps.run(iter, self._body), self._steps)
 
     def close(self) -> None:
         if hasattr(self._body, "close"):
@@ -57,6 +54,17 @@ class _Body:
     def __getattr__(self, name: str) -> Any:
         """Outer middleware may read the response, such as Django's `status_code`."""
         return getattr(vars(self).get("_body"), name)
+
+
+class _Chunks(_Body):
+    """One pass over a body."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self
+
+    def __next__(self) -> bytes:
+        chunk: bytes = self._steps.run(next, self._body)
+        return chunk
 
 
 class _SizedBody(_Body):

@@ -1,6 +1,7 @@
 """Starts a task for each request, receives its stamp, and stamps its response."""
 
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from contextlib import suppress
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any
 
@@ -10,7 +11,7 @@ from ._accepted import AnyClock, check_clock
 from ._bodies import Steps, in_task
 from ._headers import NAME
 from ._messages import log_recv, log_send
-from ._tasks import Scope, new_id
+from ._tasks import Scope, current, new_id
 
 Request = MutableMapping[str, Any]  # an ASGI scope or a WSGI environ
 Trust = bool | Callable[[Any], bool]
@@ -26,6 +27,29 @@ def _checked_trust(trust: Trust) -> Callable[[Any], bool]:
     if iscoroutinefunction(trust):  # a coroutine is truthy, so every caller would be trusted
         raise TypeError("trust must be a plain function, not an async one")
     return lambda request: (answer := trust(request)) and not isawaitable(answer)
+
+
+class _OutsideTask:
+    """Calls a server's `receive` or `send` in the task that the request came in with, if any.
+
+    A server may resume reading there, or start the connection's next request. The event loop then
+    keeps the context for all later requests on that connection.
+    """
+
+    def __init__(self, function: Callable[..., Awaitable[Any]]) -> None:
+        self._function, self._tasks = function, current.get()
+
+    async def __call__(self, *message: Request) -> Any:
+        token = current.set(self._tasks)
+        try:
+            return await self._function(*message)
+        finally:
+            with suppress(ValueError):  # an abandoned coroutine is closed in another context
+                current.reset(token)
+
+    def __getattr__(self, name: str) -> Any:
+        """Some applications reach the connection through `receive.__self__`."""
+        return getattr(vars(self).get("_function"), name)
 
 
 class ASGIMiddleware:
@@ -48,7 +72,7 @@ class ASGIMiddleware:
             return await self._app(scope, receive, send)
         event = f"{scope.get('method', 'WEBSOCKET')} {scope['path']}"
         scope = {**scope, "headers": list(scope["headers"])}
-        task = new_id()
+        task, receive, send_outside = new_id(), _OutsideTask(receive), _OutsideTask(send)
 
         async def send_stamped(message: Request) -> None:
             if message["type"] in _RESPONSES:
@@ -56,8 +80,9 @@ class ASGIMiddleware:
                 headers = [(b"", b""), *message.get("headers", ())]
                 with Scope(task):  # the application may answer from another task
                     log_send(self._clock, headers, f"{message.get('status', 101)} for {event}")
-                message = {**message, "headers": headers[1:]}
-            await send(message)
+                await send({**message, "headers": headers[1:]})  # where access logs are written
+            else:
+                await send_outside(message)
 
         with Scope(task):
             headers = scope["headers"] if self._trusts(scope) else None

@@ -3,9 +3,14 @@
 import os
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
+from itertools import pairwise
 
-current: ContextVar[str | None] = ContextVar("lamport_core.task", default=None)
+# The ids of nested tasks, with the running one last. Generators need not leave them in order.
+Stack = tuple[str, ...]
 
+current: ContextVar[Stack] = ContextVar("lamport_core.task", default=())
+
+_open_blocks: set[str] = set()
 _LEFT_TASK = "_lamport_task"  # on an exception
 
 
@@ -20,46 +25,54 @@ def task() -> AbstractContextManager[str]:
 
 
 class _NewTask:
-    _id: str | None = None
+    _id = ""
 
     def __enter__(self) -> str:
-        if self._id is not None:
+        if self._id:
             raise RuntimeError("this task has already begun: call task() for each block")
-        self._id, self._before = new_id(), current.get()
-        current.set(self._id)
+        self._id = new_id()
+        _open_blocks.add(self._id)
+        # Keep only open blocks and what they return to, or work that schedules itself again
+        # would carry all of its earlier tasks.
+        pairs = pairwise((*current.get(), self._id))
+        outer = (pair[0] for pair in pairs if not _open_blocks.isdisjoint(pair))
+        current.set((*outer, self._id))
         return self._id
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        # An abandoned generator may be closed amid other work, which must keep its own task.
-        if current.get() == self._id:
-            current.set(self._before)
+        _open_blocks.discard(self._id)
+        if self._id in (stack := current.get()):
+            # Tasks that were left open in this block end with it. But an abandoned generator may
+            # be closed amid other work, which must keep its own task.
+            at = stack.index(self._id)
+            current.set(stack[:at] + stack[at + 1 :] if kind is GeneratorExit else stack[:at])
         if error is not None:
-            mark(error, self._id)
+            mark(error, (self._id,))
 
 
 class Scope:
     """Runs a block in a given task. Whatever the block leaves open ends with it."""
 
     def __init__(self, id: str) -> None:
-        self._id = id
+        self._stack = (id,)
 
     def __enter__(self) -> None:
-        self._token = current.set(self._id)
+        self._token = current.set(self._stack)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with suppress(ValueError):  # an abandoned coroutine is closed in another context
             current.reset(self._token)
         if error is not None:
-            mark(error, self._id)
+            mark(error, self._stack)
 
 
-def mark(error: BaseException, id: str | None) -> None:
+def mark(error: BaseException, stack: Stack) -> None:
     """A server logs an unhandled error after its task has ended. This ties that record to it."""
-    vars(error)[_LEFT_TASK] = id
+    vars(error)[_LEFT_TASK] = stack[-1] if stack else None
 
 
 def task_of(error: object) -> str | None:
     """The running task, or else the one that this exception came out of."""
-    if (id := current.get()) is None and isinstance(error, BaseException):
-        id = vars(error).get(_LEFT_TASK)
-    return id
+    if stack := current.get():
+        return stack[-1]
+    return vars(error).get(_LEFT_TASK) if isinstance(error, BaseException) else None

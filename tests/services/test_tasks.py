@@ -4,13 +4,15 @@ import asyncio
 import contextvars
 import io
 import logging
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from wsgiref.util import FileWrapper
 
 import pytest
 from groups import asynchronous
+from helpers import import_or_skip
 
-from lamport_core.services import ASGIMiddleware, WSGIMiddleware, task
+from lamport_core.services import ASGIMiddleware, WSGIMiddleware, _tasks, task
 
 log = logging.getLogger("app")
 
@@ -146,3 +148,96 @@ async def test_concurrent_asgi_requests_keep_their_tasks(clock, lines):
 
     await asyncio.gather(connection(), connection())
     assert tasks(lines) == "ababa.cb.dcdc.d."
+
+
+def test_a_server_may_go_through_a_sized_response_twice(clock, lines):
+    """gevent and eventlet add up its chunks for Content-Length, once they have taken the first."""
+
+    class Response(list):
+        def __iter__(self):
+            log.info("iterating")
+            return super().__iter__()
+
+    body = call(lambda *_: Response([b"a", b"bc"]), clock)
+    assert [(chunk, sum(map(len, body))) for chunk in body] == [(b"a", 3), (b"bc", 3)]
+    assert tasks(lines) == "aaaa"
+
+
+@pytest.mark.parametrize("last_step", ["close", "finish"])
+def test_a_block_ends_the_tasks_that_were_left_open_in_it(lines, last_step):
+    def messages():
+        with task():
+            yield
+
+    with task():
+        log.info("outer")
+        next(generator := messages())
+        log.info("inner")
+    log.info("after")
+    generator.close() if last_step == "close" else list(generator)
+    log.info("later")
+    assert tasks(lines) == "ab.."
+
+
+def test_an_abandoned_generator_leaves_the_running_task_alone_and_is_not_resumed(lines):
+    def messages():
+        with task():
+            yield
+
+    def work():
+        next(generator := messages())
+        with task():
+            log.info("before")
+            generator.close()
+            log.info("after")
+        log.info("none")
+
+    contextvars.Context().run(work)
+    assert tasks(lines) == "aa."
+
+
+def test_work_that_schedules_itself_again_keeps_no_history():
+    def step():
+        with task():
+            return contextvars.copy_context()
+
+    context = contextvars.Context()
+    for _ in range(100):
+        context = context.run(step)
+    assert len(context[_tasks.current]) == 2
+
+
+@pytest.mark.parametrize("first", ["a large body", "pipelined"])
+@asynchronous
+async def test_uvicorn_carries_no_task_to_a_connections_next_request(clock, lines, first):
+    """It resumes reading, and starts a waiting request, from within `receive` and `send`."""
+    uvicorn = import_or_skip("uvicorn")
+
+    async def app(scope, receive, send):
+        assert receive.__self__.transport
+        while (await receive())["more_body"]:
+            pass
+        if scope["path"] == "/bad":
+            raise KeyError
+        await send({"type": "http.response.start", "status": 204})
+        await send({"type": "http.response.body"})
+
+    stamped = ASGIMiddleware(app, clock, trust=True)
+    config = uvicorn.Config(stamped, lifespan="off", log_config=None, ws="none")
+    config.load()
+    state = uvicorn.server.ServerState()
+    size = 300_000 if first == "a large body" else 0
+    ours, theirs = socket.socketpair()
+    await asyncio.get_running_loop().connect_accepted_socket(
+        lambda: config.http_protocol_class(config, state, {}), theirs
+    )
+    reader, writer = await asyncio.open_connection(sock=ours)
+    writer.write(b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % size + bytes(size))
+    if size:
+        await reader.readuntil(b"\r\n\r\n")
+    writer.write(b"GET /bad HTTP/1.1\r\nHost: a\r\n\r\n")
+    assert b" 500 " in await reader.read()
+    writer.close()
+    await writer.wait_closed()
+    # A receipt, a reply and an access line; then a receipt, the error and an access line.
+    assert tasks(lines) == "aaabb."
