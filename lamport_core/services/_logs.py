@@ -94,8 +94,8 @@ class JsonFormatter(logging.Formatter):
         extra = {
             str(name): value
             for name, value in vars(record).items()
-            if name not in _STANDARD_FIELDS
-            and not (type(value) is str and context.get(name) == value)
+            # By identity, since the application may pass an equal trace id of its own.
+            if name not in _STANDARD_FIELDS and not (name in context and context[name] is value)
         }
         try:
             return json.dumps(

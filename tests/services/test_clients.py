@@ -247,3 +247,20 @@ def test_celery_leaves_other_apps_and_eager_calls_alone(clock, lines, name):
     assert [(it["event"], it["task"]) for it in lines() if it["logger"][:6] != "celery"] == [
         ("eager", id)
     ]
+
+
+def test_a_retry_that_is_changed_later_takes_effect(clock, url, lines):
+    with instrument(new_session(), clock) as session:
+        retry = session.adapters["http://"].max_retries
+        session.get(url)
+        assert session.get_adapter(url).max_retries is retry
+        retry.total = 1
+        assert session.get(f"{url}/flaky").status_code == 503
+
+
+def test_a_hook_that_uses_another_session_sends_no_stamp(clock, url):
+    with instrument(new_session(), clock) as ours, new_session() as other:
+        other.mount("http://", ours.get_adapter(url))
+        seen = []
+        ours.get(url, hooks={"response": lambda *_, **__: seen.append(other.get(url).text)})
+    assert seen == ["no stamp"]

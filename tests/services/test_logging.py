@@ -151,6 +151,14 @@ def test_records_carry_the_trace_id_of_an_active_span(library, lines):
     assert [it.get("trace_id") for it in written() + lines()] == [id, id, None, id]
 
 
+def test_a_trace_id_that_the_application_passes_stays_in_extra(lines):
+    with TracerProvider().get_tracer("test").start_as_current_span("span") as span, task():
+        id = f"{span.get_span_context().trace_id:032x}"
+        logging.info("its own", extra={"trace_id": id})
+        logging.info("only ours")
+    assert [it.get("extra") for it in lines()] == [{"trace_id": id}, None]
+
+
 def test_no_library_is_imported_for_its_hook(python):
     code = """if True:
         import logging, sys, lamport_core, lamport_core.services as s

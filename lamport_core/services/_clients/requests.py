@@ -15,17 +15,29 @@ from .._messages import log_local
 from .calls import Call, describe, log_failure
 from .hooking import wrap_method
 
-_clock: ContextVar[Any] = ContextVar("lamport_core.session_clock", default=None)
+
+class _Sending:
+    """An instrumented session's `send`, while it runs."""
+
+    def __init__(self, clock: Any) -> None:
+        self.clock = clock
+        # Those of its request, once that has reached an adapter. Copies for redirects and
+        # authentication share them. A request that a hook makes through another session does not.
+        self.hooks: object = None
+
+
+_sending: ContextVar[_Sending | None] = ContextVar("lamport_core.sending", default=None)
 _call: ContextVar[Call | None] = ContextVar("lamport_core.call", default=None)
 
-_HOOKED = "_lamport_hooked"  # the attribute of an adapter or a Retry
+_HOOKED = "_lamport_hooked"  # the attribute of an adapter
 _hooking = threading.Lock()
 
 
 def instrument(session: Any, clock: Any) -> None:
     def send(original: Callable[..., Any], request: Any, **options: Any) -> Any:
-        is_redirect = _clock.get() is clock
-        token = _clock.set(clock)
+        outer = _sending.get()
+        is_redirect = outer is not None and outer.hooks is getattr(request, "hooks", ())
+        token = _sending.set(_Sending(clock))
         try:
             return original(request, **options)
         except BaseException as error:
@@ -33,7 +45,7 @@ def instrument(session: Any, clock: Any) -> None:
                 log_failure(clock, describe(request), error)
             raise
         finally:
-            _clock.reset(token)
+            _sending.reset(token)
 
     wrap_method(session, "send", send)
     wrap_method(session, "get_adapter", _get_adapter)
@@ -48,41 +60,41 @@ def _get_adapter(original: Callable[..., Any], *arguments: Any, **options: Any) 
                 wrap_method(adapter, "send", _send_stamped)
                 setattr(adapter, _HOOKED, True)
     retry = getattr(adapter, "max_retries", None)
-    if getattr(retry, "total", 0) != 0 and _HOOKED not in vars(retry):
-        adapter.max_retries = _watched(retry)
+    if getattr(retry, "total", 0) != 0:
+        _watch(retry)
     return adapter
 
 
 def _send_stamped(original: Callable[..., Any], request: Any, *more: Any, **options: Any) -> Any:
-    if (clock := _clock.get()) is None:
+    if (sending := _sending.get()) is not None and sending.hooks is None:
+        sending.hooks = request.hooks
+    if sending is None or sending.hooks is not request.hooks:
         return original(request, *more, **options)
     request = copy.copy(request)  # the caller may send it again, or from another thread
     request.headers = request.headers.copy()
-    call = Call(clock, request)
+    call = Call(sending.clock, request)
     # An adapter that passes the request on to another must not have it stamped again.
-    call_token, clock_token = _call.set(call), _clock.set(None)
+    call_token, sending_token = _call.set(call), _sending.set(None)
     try:
         response = original(request, *more, **options)
     finally:
-        _clock.reset(clock_token)
+        _sending.reset(sending_token)
         _call.reset(call_token)
     call.answered(response.status_code, response.headers)
     return response
 
 
-def _watched(retry: Any) -> Any:
+def _watch(retry: Any) -> None:
     """urllib3 retries below the adapter, with the same headers, and tells only its Retry."""
-    watched = copy.copy(retry)
-    watched.increment = partial(_increment, retry)  # a partial, so that sessions still pickle
-    setattr(watched, _HOOKED, True)
-    return watched
+    retry.increment = partial(_increment, retry)  # a partial, so that sessions still pickle
 
 
 def _increment(retry: Any, *arguments: Any, **options: Any) -> Any:
     call, response = _call.get(), options.get("response")
     if call is not None and response is not None:
         call.attempt_answered(response.status, response.headers)
-    rest = retry.increment(*arguments, **options)  # raises if no tries are left
+    rest = type(retry).increment(retry, *arguments, **options)  # raises if no tries are left
     if call is not None:
         log_local(call.clock, f"retry {call.name}")
-    return _watched(rest)
+    _watch(rest)
+    return rest
