@@ -9,7 +9,7 @@ from ..errors import TraceError
 from ._json_line import quote
 from ._log import Log
 from ._ordering import as_integer
-from .formats.jsonl import encode_path, field_text
+from .formats.jsonl import encode_path
 
 # A command names one event or two, and that many searches cost less than the index of all texts.
 _SEARCHES_BEFORE_INDEX = 2
@@ -97,6 +97,4 @@ class Finder:
 
     def _lookup(self, path: str, only: str | None = None) -> LogLookup:
         log = self._log
-        return LogLookup(
-            log.table, encode_path(path), lambda row: field_text(log.values(row), path), only
-        )
+        return LogLookup(log.table, encode_path(path), lambda row: log.field_text(row, path), only)

@@ -76,6 +76,17 @@ def values_at(pairs: Iterable[tuple[str, Any]], path: str) -> Iterator[Any]:
             yield from values_at(inner, path[len(key) + 1 :])
 
 
+def last_value_at(text: str, path: str) -> Any:
+    """None if there is none. As in the native reader, a repeated key hides no path below it."""
+    return _plain([None, *values_at(_decode(text)[0], path)][-1])
+
+
+def _plain(value: Any) -> Any:
+    if type(value) is tuple:
+        return {key: _plain(inner) for key, inner in value}
+    return list(map(_plain, value)) if type(value) is list else value
+
+
 def unique_values(pairs: Pairs, paths: Iterable[str], *, are_nested: bool) -> dict[str, Any]:
     """A dict that has the value at each of the `paths` that is there. None may repeat."""
     found = dict(pairs)

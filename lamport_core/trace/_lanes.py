@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._backend import LogLanes
-from ._json_line import values_at
+from ._json_line import last_value_at
 from ._log import Log
 from .formats.jsonl import encode_path, whole
 
@@ -35,7 +35,7 @@ def _show(found: Any) -> str:
 
 def _value(log: Log, row: int, path: str) -> Any:
     """None if it is absent. A dataframe leaves NaN for that, and 3.0 for 3."""
-    found = whole([None, *values_at(log.values(row).items(), path)][-1])
+    found = whole(last_value_at(log.text(row), path))
     return found if found == found else None
 
 

@@ -8,6 +8,7 @@ from .._backend import LogTable
 from .._common import checks, hybrid
 from ..errors import TraceError
 from ._ahead import read_ahead
+from ._json_line import last_value_at
 from ._lines import fault
 from ._output import BLOCK_BYTES
 from .formats.jsonl import Fields, field_text
@@ -73,7 +74,10 @@ class Log:
         return values
 
     def label(self, row: int) -> str:
-        return field_text(self.values(row), self.fields.event)
+        return self.field_text(row, self.fields.event)
+
+    def field_text(self, row: int, path: str) -> str:
+        return field_text({path: last_value_at(self.text(row), path)}, path)
 
     def fault(self, row: int, cause: str) -> TraceError:
         return fault(*self.place(row), cause)

@@ -118,6 +118,15 @@ def test_any_spelling_of_a_string_is_one_value(seed, tmp_path):
     assert [len(log.past(event)) for event in log.events] == counts
 
 
+def test_a_repeated_key_hides_no_path_below_it(tmp_path):
+    (tmp_path / "log").write_text(
+        '{"node": 1, "extra": {"task": "a", "text": "first"}, "extra": {"more": 1}}\n'
+        '{"node": 1, "extra": {"task": "a", "text": "second"}}\n'
+    )
+    log = trace.read(tmp_path / "log", field={"event": "extra.text"}).by("extra.task")
+    assert log.compare("first", "second") is Causality.BEFORE
+
+
 def test_a_field_that_cannot_be_meant_is_refused(lamport):
     log = trace.from_events([{"node": 1, "task": None}])
     with pytest.raises(TraceError, match='no event has the field "task"'):
