@@ -6,6 +6,8 @@ import json
 import pickle
 import random
 import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 from itertools import pairwise
 from pathlib import Path
@@ -83,8 +85,8 @@ def legend(figure):
 
 @pytest.mark.parametrize(
     "events",
-    [THROUGH_B, crowded(1, 5, 12), crowded(2, 4, 30), crowded(3, 4, 100)],
-    ids=["three nodes", "labels", "numbers", "dots"],
+    [THROUGH_B, crowded(1, 5, 12), crowded(2, 4, 30), crowded(3, 4, 100), crowded(4, 3, 400)],
+    ids=["three nodes", "labels", "numbers", "dots", "widened"],
 )
 def test_no_arrow_touches_an_event_that_is_not_its_end(picture, events):
     from matplotlib.path import Path
@@ -104,6 +106,15 @@ def test_no_arrow_touches_an_event_that_is_not_its_end(picture, events):
         ]
         assert [box for box in touched if box not in nearest] == []
         assert all(a[0] <= b[0] + 1e-6 for a, b in pairwise(corners)), "time runs to the right"
+
+
+def test_a_picture_says_when_its_dots_leave_arrows_no_room(picture):
+    log = trace.from_events([{"node": "long name " * 3}] * (picture.SPACED_COLUMNS + 1))
+    assert "may run over dots" in log.draw().axes[0].get_xlabel()
+    (axes,) = log.draw(end=picture.SPACED_COLUMNS).axes
+    assert "may run over dots" not in axes.get_xlabel()
+    (left, _), (right, _) = axes.transData.transform([(0, 0), (1, 0)])
+    assert (right - left) * 72 / axes.figure.dpi > 4  # in points: a dot and its margins
 
 
 def crosses(figure, picture):
@@ -229,6 +240,14 @@ def test_a_page_has_limits_and_a_notebook_says_so(monkeypatch, limit, value, wor
         log.to_html()
     assert words in log._repr_html_()
     assert "&lt;Trace of 6 events" in log._repr_html_()
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
+def test_the_script_of_a_page_has_no_syntax_error(tmp_path):
+    script = re.search(r"<script>(.*)</script>", trace.read(ATLASMART).to_html(), re.DOTALL)[1]
+    (tmp_path / "page.js").write_text(script, "utf-8")
+    result = subprocess.run(["node", "--check", tmp_path / "page.js"], capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
 
 
 def test_a_page_is_whole_and_the_same_each_time(python):

@@ -242,6 +242,20 @@ def test_searching(read):
     assert "Invalid regular expression" in heading
 
 
+def test_a_stamp_is_found_as_whole_words_anywhere(read):
+    events = [
+        {"lamport": "1800000000000:3@7"},
+        {"lamport": "1800000000000:3@71"},
+        {"lamport": "1800000000000:4@7", "event": "mail to 12345@qq.com failed"},
+        {"lamport": "1800000000000:5@7", "event": "mail to 12345@qq.com.cn failed"},
+    ]
+    reader = read(trace.from_events(events).to_html())
+    for query, found in {"1800000000000:3@7": [0], "3@7": [], "12345@qq.com": [2]}.items():
+        reader.search(query)
+        assert reader.ask("app.matches") == found, query
+        reader.press("Escape")
+
+
 @pytest.mark.parametrize("kind", ["chord", "friendsforever", "by node", "by task"])
 def test_the_page_agrees_with_the_trace(read, request, kind):
     if kind == "chord":

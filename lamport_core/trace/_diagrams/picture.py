@@ -17,13 +17,13 @@ from matplotlib.path import Path
 
 from ...errors import TraceError
 from .._lines import one_line
-from ..formats.jsonl import field_text
 from .routing import Cell, Router, trim
 from .scene import Scene
 
 MAX_EVENTS, MAX_NODES = 50_000, 100
 LABELLED_COLUMNS, NUMBERED_COLUMNS = 20, 60
 MAX_LABELLED_COLUMNS, MAX_LABELLED_CELLS = 500, 5000  # a PNG of these takes 400 MB to make
+SPACED_COLUMNS = 1000  # up to here, a picture widens to leave arrows a way between its dots
 MAX_ARROWS = 1000  # with heads
 MAX_BADGE_DIGITS = 8  # longer times, and hybrid ones, are written on the axis
 PLAIN, CHOSEN, PAST, FUTURE, CONCURRENT = "#37474f", "#000000", "#0072b2", "#d55e00", "#a8b0b5"
@@ -79,6 +79,8 @@ class _Picture:
 
         column_in = 1.15 if self._has_labels else 0.24 + 0.095 * digits
         width_in = max(6.0, columns * column_in + 2.5) if self._has_badges else 18
+        if not self._has_badges and columns <= SPACED_COLUMNS:
+            width_in = max(width_in, columns * 0.062 + 4)
         height_in = 1.1 + lines * (1.2 if self._has_labels else 0.7)
         height_in += (not self._has_numbers) * (0.3 if self._has_labels else 0.9 * self._has_badges)
         height_in += 0.25 * (bool(scene.lost) + 2 * (scene.cut is not None))
@@ -148,6 +150,10 @@ class _Picture:
             else "Each dot is an event."
         )
         more = "" if self._has_labels else f" Draw up to {LABELLED_COLUMNS} times to see labels."
+        if len(times) > SPACED_COLUMNS:
+            more += (
+                f" Past {SPACED_COLUMNS} times, an arrow may run over dots that are not its ends."
+            )
         if day := self._log.when(times[0]).partition(" ")[0]:
             more += f"\nTimes of day are in UTC, from {day} on."
         axes.set_xlabel(
@@ -268,7 +274,7 @@ class _Picture:
         number.set(horizontalalignment="center", verticalalignment="center")
 
     def _draw_label(self, row: int, *, above: bool) -> None:
-        text = field_text(self._log.values(row), self._scene.label_path)
+        text = self._log.field_text(row, self._scene.label_path)
         text = textwrap.fill(_short(text, 200), 19, max_lines=3, placeholder="…")
         offset, edge = ((0, 13), "bottom") if above else ((0, -13), "top")
         words = self._axes.annotate(

@@ -36,11 +36,11 @@ class Search {
     }
     const plain = term.replaceAll('"', "").toLowerCase();
     // These must end where the term does, or else user=7 would find user=71 and 1@a find 21@a.
-    if (/^\d+@./.test(term))
-      return (text) => text.startsWith(`\n${plain}\n`) || text.includes(`=${plain}\n`);
-    if (/^[^"=]+=./.test(term)) {
+    const isStamp = /^\d+(:\d+)?@./.test(term);
+    if (isStamp || /^[^"=]+=./.test(term)) {
       const escaped = plain.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-      const whole = new RegExp(`(?<![\\w-])${escaped}(?![\\w-]|\\.\\d)`);
+      const [before, after] = isStamp ? ["|\\d:", "[.:]\\w"] : ["", "\\.\\d"];
+      const whole = new RegExp(`(?<![\\w-]${before})${escaped}(?![\\w-]|${after})`);
       return (text) => text.includes(plain) && whole.test(text);
     }
     return (text) => text.includes(plain);
