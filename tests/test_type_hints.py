@@ -48,6 +48,8 @@ def public_objects():
                 if not base.__module__.startswith("lamport_core"):
                     continue
                 for attribute, member in vars(base).items():
+                    if attribute == "__doc__":  # of a dataclass, it can be a descriptor
+                        continue
                     if not attribute.startswith("_") or attribute.endswith("__"):
                         for function in functions_of(member):
                             yield f"{where}.{attribute}", function

@@ -200,7 +200,7 @@ BUGS = {
         "True",
     ),
     "a free node is taken before its lease ends": (
-        "storm",
+        "paused_members",
         joining.FreeNode._is_silent,
         "0 < lease.duration_ms <= self._state.server_ms - lease.server_ms",
         "True",

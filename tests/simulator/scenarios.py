@@ -428,7 +428,8 @@ def short_lives(run):
         processes = [run.start(None, deliver=False) for _ in range(rng.randint(2, 4))]
         run.wait(lambda: all(p.is_open for p in processes), 15, "joining")  # noqa: B023
         processes[0].ask("find_members")
-        run.wait(lambda: not processes[0].questions, 1, "finding the members")  # noqa: B023
+        # A pull that uses up its bytes exactly ends without a word, which takes 2 s to notice.
+        run.wait(lambda: not processes[0].questions, 3, "finding the members")  # noqa: B023
         labels = {process.node: process.settings.label for process in processes}
         world.check(len(labels) == len(processes), "two members have one node")
         world.check(processes[0].members == labels, f"the members are {processes[0].members}")
@@ -460,6 +461,18 @@ def newcomers_after_an_outage(run):
         run.start(None, deliver=False)
         world.run_for(0.1)
     run.settle(10)
+    run.expect_failures_only()
+
+
+def paused_members(run):
+    """They keep their nodes for their leases, however many newcomers there are."""
+    members = [run.start(None, deliver=False, lease_s=12) for _ in range(9)]
+    run.wait(lambda: all(p.is_open for p in members), 3, "joining")
+    for process in members:
+        process.pause(run.rng.uniform(4, 6))
+    run.start(None, deliver=False)
+    run.world.run_for(6)
+    run.settle(5)
     run.expect_failures_only()
 
 
@@ -529,7 +542,7 @@ OTHERS = [
     *(dead_holder, live_holder, large_message, slow_holder, lasting_outage),
     *(final_refusal, second_stream, copies_differ, new_stream, short_lives, trying, trimming),
     *(frozen_or_cut_off, late_expiry, leaving_in_an_outage, flapping_link, lost_writes),
-    *(newcomers_after_an_outage, skipping_waiter),
+    *(newcomers_after_an_outage, paused_members, skipping_waiter),
 ]
 
 

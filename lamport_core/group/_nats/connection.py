@@ -9,6 +9,7 @@ import asyncio
 import re
 import socket
 import ssl
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
@@ -24,6 +25,8 @@ CLOSE_S = 0.2
 UNSENT_BYTES = 2**15  # the kernel takes no more than this at a time, so that we see an upload move
 UPLOAD_TAIL_S = 5.0  # for the end of an upload, which is in buffers that we cannot see
 NETWORK_ERRORS = nats.errors.Error, OSError
+# Python lacks this name if it was built for old systems, as conda-forge's is. Windows has none.
+_NOTSENT_LOWAT = getattr(socket, "TCP_NOTSENT_LOWAT", 25 if sys.platform == "linux" else 0)
 _DEFAULTS = {
     "max_reconnect_attempts": -1,
     "reconnect_time_wait": 0.25,
@@ -141,11 +144,10 @@ class Connection:
 
     def _on_up(self) -> None:
         self._is_up, self._unsent_bytes, self._partial_bytes = True, 0, 0
-        for transport in self._transports()[:1]:
-            with suppress(AttributeError, OSError):  # Windows lacks this option
-                transport.get_extra_info("socket").setsockopt(
-                    socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, UNSENT_BYTES
-                )
+        for transport in self._transports()[:1] if _NOTSENT_LOWAT else []:
+            with suppress(AttributeError, OSError):  # it has closed again
+                connection = transport.get_extra_info("socket")
+                connection.setsockopt(socket.IPPROTO_TCP, _NOTSENT_LOWAT, UNSENT_BYTES)
 
     def _transports(self) -> list[asyncio.WriteTransport]:
         """The socket's, and with TLS the one on top of it. A websocket gives none."""

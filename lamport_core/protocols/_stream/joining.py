@@ -119,6 +119,7 @@ class FreeNode:
         silent = {node for node in state.node_leases if self._is_silent(node)}
         if len(silent) < SPARE_SILENT_NODES:
             silent.clear()
+        choices = max(choices, len(silent))  # a race for one of those costs more
         nodes = range(MAX_NODE, -1, -1)
         free = list(islice((it for it in nodes if it in silent or self._is_unused(it)), choices))
         if not free:
