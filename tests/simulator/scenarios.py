@@ -295,7 +295,7 @@ def large_message(run):
 
 
 def slow_holder(run):
-    """A holder that cannot keep up with the stream keeps its lock, and soon ends its block."""
+    """A holder that cannot keep up with the stream keeps its lock, and skips ahead."""
     world = run.world
     holder, sender = run.join(0, 1, deliver=False)
     run.hold(holder)
@@ -308,7 +308,7 @@ def slow_holder(run):
     world.check(
         world.seen["skipped ahead"] or holder.failure, "a slow holder fell ever further behind"
     )
-    run.settle(40)
+    run.settle(60)  # it cannot skip its own release, so it may have to read most of the messages
     run.expect_failures_only()
 
 
