@@ -71,7 +71,8 @@ def extract(headers: object, *, kind: type[Any] = Stamp) -> Any:
     """
     if kind not in checks.stamp_types and kind not in hybrid.stamp_types:
         raise TypeError(f"kind must be the class Stamp or HybridStamp, got {kind!r}")
-    return read_header(headers, kind)
+    other = "HybridStamp" if kind in checks.stamp_types else "Stamp"
+    return read_header(headers, kind, f", or read it with extract(kind={other})")
 
 
 def raw_stamps(headers: object) -> list[Any]:
@@ -79,20 +80,28 @@ def raw_stamps(headers: object) -> list[Any]:
     return [value for name, value in _pairs(headers) if _is_stamp_header(name)]
 
 
-def read_header(headers: object, kind: type[AnyStamp] | None) -> Any:
-    """Without a kind, the first stamp in the header decides it."""
+def stamp_texts(headers: object) -> list[bytes]:
+    """The text of each stamp in the header."""
     texts: list[bytes] = []
     for name, values in _pairs(() if headers is None else headers):
         if _is_stamp_header(name) and values is not None:
             for value in values if isinstance(values, list | tuple) else [values]:
                 texts += checks.text(value).split(b",")
-    if not texts:
+    return texts
+
+
+def read_header(headers: object, kind: type[AnyStamp] | None, way_out: str = "") -> Any:
+    """Without a kind, the first stamp in the header decides it.
+
+    `way_out` adds to the advice for a stamp of the other kind.
+    """
+    if not (texts := stamp_texts(headers)):
         return None
     kind = kind or (HybridStamp if b":" in texts[0] else Stamp)
-    return max([_parse(text, kind) for text in texts])
+    return max([_parse(text, kind, way_out) for text in texts])
 
 
-def _parse(text: bytes, kind: type[AnyStamp]) -> Any:
+def _parse(text: bytes, kind: type[AnyStamp], way_out: str) -> Any:
     try:
         return kind.parse(text)
     except DecodeError as error:
@@ -103,5 +112,5 @@ def _parse(text: bytes, kind: type[AnyStamp]) -> Any:
             raise error from None
     raise DecodeError(
         f"expected a {kind.__name__}, got the {other.__name__} {stamp}. Give services that call "
-        f"each other one kind of clock, or read it with extract(kind={other.__name__})."
+        f"each other one kind of clock{way_out}."
     )

@@ -37,7 +37,7 @@ class StampFilter(logging.Filter):
 
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
-_STANDARD_FIELDS |= {"lamport", "lamport_send", "lamport_recv", CONTEXT}
+_STANDARD_FIELDS |= {"lamport", "lamport_send", "lamport_recv", "lamport_refused", CONTEXT}
 
 
 class JsonFormatter(logging.Formatter):
@@ -82,7 +82,7 @@ class JsonFormatter(logging.Formatter):
             else wall.isoformat(timespec="microseconds"),
             **context,
         }
-        for name in "send", "recv":
+        for name in "send", "recv", "refused":
             if (message := getattr(record, f"lamport_{name}", None)) is not None:
                 fields[name] = message
         if record.exc_info:

@@ -9,8 +9,8 @@ from .._clocks.interface import Clock
 from .._common import checks
 from ._accepted import AnyClock, check_clock
 from ._bodies import Steps, in_task
-from ._headers import NAME
-from ._messages import log_recv, log_send
+from ._headers import NAME, stamp_texts
+from ._messages import log_recv, log_send, log_untrusted
 from ._tasks import Scope, current, new_id
 
 Request = MutableMapping[str, Any]  # an ASGI scope or a WSGI environ
@@ -27,6 +27,23 @@ def _checked_trust(trust: Trust) -> Callable[[Any], bool]:
     if iscoroutinefunction(trust):  # a coroutine is truthy, so every caller would be trusted
         raise TypeError("trust must be a plain function, not an async one")
     return lambda request: (answer := trust(request)) and not isawaitable(answer)
+
+
+class _Gate:
+    """Keeps the stamps of untrusted callers from the clock."""
+
+    def __init__(self, trust: Trust) -> None:
+        self._trusts = _checked_trust(trust)
+        self._has_warned = False
+
+    def admit(self, request: Request, headers: object, caller: object) -> object:
+        """The headers, or None if they may not move the clock."""
+        if self._trusts(request):
+            return headers
+        if stamp_texts(headers):
+            is_first, self._has_warned = not self._has_warned, True
+            log_untrusted(caller, is_first=is_first)
+        return None
 
 
 class _OutsideTask:
@@ -63,7 +80,7 @@ class ASGIMiddleware:
         self, app: Callable[..., Awaitable[None]], clock: AnyClock, *, trust: Trust
     ) -> None:
         self._clock: Clock[Any] = check_clock(clock)
-        self._app, self._trusts = app, _checked_trust(trust)
+        self._app, self._gate = app, _Gate(trust)
 
     async def __call__(
         self, scope: Request, receive: Any, send: Callable[[Any], Awaitable[None]]
@@ -85,7 +102,7 @@ class ASGIMiddleware:
                 await send_outside(message)
 
         with Scope(task):
-            headers = scope["headers"] if self._trusts(scope) else None
+            headers = self._gate.admit(scope, scope["headers"], scope.get("client"))
             scope["lamport.stamp"] = log_recv(self._clock, headers, event)
             await self._app(scope, receive, send_stamped)
 
@@ -101,7 +118,7 @@ class WSGIMiddleware:
         self, app: Callable[..., Iterable[bytes]], clock: AnyClock, *, trust: Trust
     ) -> None:
         self._clock: Clock[Any] = check_clock(clock)
-        self._app, self._trusts = app, _checked_trust(trust)
+        self._app, self._gate = app, _Gate(trust)
 
     def __call__(self, environ: Request, start_response: Callable[..., Any]) -> Iterable[bytes]:
         event = f"{environ['REQUEST_METHOD']} {environ.get('PATH_INFO', '')}"
@@ -116,7 +133,8 @@ class WSGIMiddleware:
             return start_response(status, headers, exc_info)
 
         def start() -> Iterable[bytes]:
-            headers = {NAME: environ.get("HTTP_LAMPORT_STAMP")} if self._trusts(environ) else None
+            given = {NAME: environ.get("HTTP_LAMPORT_STAMP")}
+            headers = self._gate.admit(environ, given, environ.get("REMOTE_ADDR"))
             environ["lamport.stamp"] = log_recv(self._clock, headers, event)
             return self._app(environ, start_stamped)
 

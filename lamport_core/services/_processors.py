@@ -42,7 +42,7 @@ def _add_fields(fields: Fields, clock: AnyClock, known: Mapping[str, Any], error
     """`known` has what the event got on its way through the logging module."""
     stamp: Any = known.get("lamport", fields.get("lamport"))
     fields["lamport"] = stamp_text(stamp if is_stamp(stamp) else clock.tick())
-    for name in "lamport_send", "lamport_recv":
+    for name in "lamport_send", "lamport_recv", "lamport_refused":
         if known.get(name) is not None:
             fields[name] = known[name]
     context = known[CONTEXT] if CONTEXT in known else context_fields(error)

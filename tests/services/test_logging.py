@@ -177,3 +177,23 @@ def test_a_wrong_clock_is_refused_at_once(make):
         with pytest.raises(TypeError, match="LamportClock"):
             make(wrong)
     assert callable(make(LamportClock(1)))
+
+
+@pytest.mark.parametrize("clock", [LamportClock], indirect=True)
+@pytest.mark.parametrize(
+    ("header", "refused", "start"),
+    [
+        ("5:0@2", "5:0@2", " from node 2,"),
+        (b"1800000000000@31", "1800000000000@31", " from node 31,"),
+        (b"\xff" + b"x" * 500, "\ufffd" + "x" * 99 + "...", ", so"),
+    ],
+    ids=["kind", "jump", "long"],
+)
+def test_a_refused_header_is_a_field_of_its_warning(library, lines, clock, header, refused, start):
+    log_recv(clock, {"Lamport-Stamp": header}, "got")
+    warning, receipt = lines()
+    assert (warning["refused"], warning["level"]) == (refused, "WARNING")
+    assert warning["event"].startswith(f"ignored a Lamport-Stamp header{start}")
+    assert "extract" not in warning["event"]
+    assert not {"refused", "recv"} & receipt.keys()
+    assert [it.get("lamport_refused") for it in library[1]()] == [refused, None]

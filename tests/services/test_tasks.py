@@ -241,3 +241,21 @@ async def test_uvicorn_carries_no_task_to_a_connections_next_request(clock, line
     await writer.wait_closed()
     # A receipt, a reply and an access line; then a receipt, the error and an access line.
     assert tasks(lines) == "aaabb."
+
+
+@pytest.mark.parametrize("kind", ["wsgi", "asgi"])
+@asynchronous
+async def test_only_the_first_untrusted_stamp_is_a_warning(clock, lines, kind):
+    wsgi = WSGIMiddleware(lambda *_: [], clock, trust=lambda _: False)
+    asgi = ASGIMiddleware(lambda *_: asyncio.sleep(0), clock, trust=lambda _: False)
+    for stamp in None, "5@2", "6@2":
+        if kind == "wsgi":
+            environ = {"REQUEST_METHOD": "GET", "REMOTE_ADDR": "127.0.0.9"}
+            wsgi(environ | {"HTTP_LAMPORT_STAMP": stamp}, None)
+        else:
+            scope = {"type": "http", "path": "/", "client": ("127.0.0.9", 1)}
+            headers = [(b"lamport-stamp", stamp.encode())] if stamp else []
+            await asgi(scope | {"headers": headers}, None, None)
+    assert [it["level"] for it in lines()] == ["INFO", "WARNING", "INFO", "INFO"]
+    assert "127.0.0.9" in lines()[1]["event"]
+    assert not any("refused" in it or "recv" in it for it in lines())
