@@ -13,6 +13,7 @@ import httpx
 import pytest
 import requests
 from celery.contrib.testing.worker import start_worker
+from helpers import needs_unix
 from urllib3 import Retry
 
 from lamport_core import HybridClock, LamportClock, trace
@@ -230,6 +231,56 @@ def test_celery_links_publishing_retries_and_chains(clock, lines, name, monkeypa
     ]
     assert len({it["task"] for it in past}) == 4
     assert headers == {"mine": 1}
+
+
+KILLED_WORKER = """
+import logging, os, signal, time, celery
+from lamport_core import FileClock, services
+
+os.dup2(1, 2)  # Celery reports its pool there
+clock, handler = FileClock("clock", node=1), logging.FileHandler("log.jsonl")
+handler.addFilter(services.StampFilter(clock))
+handler.setFormatter(services.JsonFormatter())
+logging.basicConfig(level=logging.INFO, handlers=[handler])
+app = services.instrument(celery.Celery(broker="memory://"), clock)
+app.conf.update(worker_hijack_root_logger=False, worker_lost_wait=0.1)
+
+@app.task(name="job", bind=True)
+def job(self, fate):
+    logging.info("%s with %s", fate, list(self.request.headers))
+    time.sleep(30 * (fate == "slow"))
+    if fate == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+
+def stop_after_both(record):
+    if "raised error" in record.getMessage():
+        errors.append(record)
+        if len(errors) == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+    return True
+
+errors = []
+handler.addFilter(stop_after_both)
+for fate in "fine", "killed", "slow":
+    with services.task():
+        job.apply_async([fate], task_id=fate, time_limit=1 if fate == "slow" else None)
+app.worker_main(["--quiet", "worker", "--concurrency=3", "--loglevel=INFO"])
+"""
+
+
+@needs_unix
+@pytest.mark.slow
+def test_celerys_main_process_logs_in_the_task_of_each_run(python, tmp_path):
+    python("-c", KILLED_WORKER)
+    log = trace.read(tmp_path / "log.jsonl").by("task")
+    for words, fate in ("raised error: WorkerLost", "killed"), ("Hard time limit", "slow"):
+        error = next(it for it in log.events if words in it.fields["event"])
+        assert [it.fields["event"] for it in log.past(error)] == [
+            "publish job",
+            f"Task job[{fate}] received",
+            f"run job[{fate}]",
+            f"{fate} with ['Lamport-Stamp']",
+        ]
 
 
 def test_celery_leaves_other_apps_and_eager_calls_alone(clock, lines, name):

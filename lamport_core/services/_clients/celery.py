@@ -1,15 +1,18 @@
 """Hooks for a Celery application: publishing a task is a send, and running it a receipt."""
 
+import weakref
 from collections.abc import Callable
 from importlib import import_module
+from inspect import ismethod
 from typing import Any
 
 from .._messages import log_recv, log_send
-from .._tasks import Scope, new_id
+from .._tasks import Scope, current, new_id
 from .calls import log_failure
 from .hooking import CLOCK, wrap_method
 
 _SCOPE = "_lamport_scope"  # the attribute of a running task's request
+_TASK = "_lamport_task"  # the key that takes our id from a worker's main process to its pool
 
 
 def instrument(app: Any, clock: Any) -> None:
@@ -26,15 +29,56 @@ def instrument(app: Any, clock: Any) -> None:
 
     # Signals are shared by all applications, and connect each function only once.
     signals = import_module("celery.signals")
+    signals.worker_init.connect(_hook_arrivals)
+    signals.task_received.connect(_received)
     signals.task_prerun.connect(_start)
     signals.task_postrun.connect(_end)
     wrap_method(app, "send_task", send_task)
 
 
+def _hook_arrivals(sender: Any, **_: Any) -> None:
+    """A run's task begins when its message arrives, which Celery logs before any signal."""
+
+    def start_strategy(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        handle = original(*arguments, **options)
+
+        def handle_in_task(*message: Any, **more: Any) -> Any:
+            with Scope(new_id()):
+                return handle(*message, **more)
+
+        return handle_in_task
+
+    if getattr(sender.app, CLOCK, None) is not None:
+        for task in sender.app.tasks.values():
+            wrap_method(task, "start_strategy", start_strategy)
+
+
+def _received(request: Any, **_: Any) -> None:
+    if getattr(request.app, CLOCK, None) is None:
+        return
+    id = request.request_dict[_TASK] = (current.get() or (new_id(),))[-1]
+    current.set(())  # Celery may go on to start other runs, or to fork
+    # These report a killed process or a time limit, in records that do not all name the run.
+    for name in "on_failure", "on_timeout":
+        setattr(request, name, _in_task(id, getattr(request, name)))
+
+
+def _in_task(id: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    # A cycle would keep each message until a full collection. The pool holds the request.
+    reference = weakref.WeakMethod(method) if ismethod(method) else lambda: method
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        with Scope(id):
+            return (alive := reference()) and alive(*arguments, **options)
+
+    return call
+
+
 def _start(task: Any, task_id: str, **_: Any) -> None:
     clock = getattr(task.app, CLOCK, None)
     if clock is not None and not task.request.is_eager:  # an eager one is part of its caller's task
-        scope = Scope(new_id())
+        (task.request.headers or {}).pop(_TASK, None)  # or a retry would publish it
+        scope = Scope(vars(task.request).pop(_TASK, None) or new_id())
         scope.__enter__()
         setattr(task.request, _SCOPE, scope)
         log_recv(clock, task.request.headers, f"run {task.name}[{task_id}]")
