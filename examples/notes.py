@@ -6,9 +6,12 @@ Two kinds of vector stamp do two jobs:
   that replaces another from one that is concurrent with it, and then both are kept.
 - Each edit travels with a stamp from `CausalOrder`, so it is applied once and after all that its
   author had seen, however the network shuffles and repeats it.
+
+Both count under the device's name, so a device that is restored from a backup takes a new one.
 """
 
 import random
+import secrets
 import sqlite3
 import sys
 import tempfile
@@ -22,7 +25,7 @@ from typing import NamedTuple
 from lamport_core import CausalOrder, VectorStamp
 
 SCHEMA = """
-CREATE TABLE IF NOT EXISTS progress (device TEXT PRIMARY KEY, seen BLOB);
+CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY, name TEXT, seen BLOB);
 CREATE TABLE IF NOT EXISTS notes (note TEXT, version BLOB, text TEXT, PRIMARY KEY (note, version));
 CREATE TABLE IF NOT EXISTS edits (
     author TEXT, count INTEGER, stamp BLOB, note TEXT, version BLOB, text TEXT,
@@ -40,8 +43,9 @@ class Edit(NamedTuple):
 
 
 class Device:
-    def __init__(self, name: str, folder: Path) -> None:
-        self.name, self.path = name, folder / f"{name}.db"
+    def __init__(self, label: str, folder: Path) -> None:
+        self.label, self.path = label, folder / f"{label}.db"
+        self.install = folder / f"{label}.install"  # to be kept out of backups
         self._open()
 
     def restart(self) -> None:
@@ -59,6 +63,7 @@ class Device:
         with self._transaction():
             edit = Edit(self.name, self.queue.send().to_bytes(), note, version.to_bytes(), text)
             self._apply(edit)
+        self.install.write_text(f"{self.name} {self.queue.seen[self.name]}")
         return edit
 
     def edits_after(self, seen: VectorStamp) -> list[Edit]:
@@ -82,8 +87,12 @@ class Device:
     def _open(self) -> None:
         self.db = sqlite3.connect(self.path)
         self.db.executescript(SCHEMA)
-        row = self.db.execute("SELECT seen FROM progress").fetchone()
-        seen = VectorStamp.from_bytes(row[0]) if row else None
+        row = self.db.execute("SELECT name, seen FROM progress").fetchone()
+        name, seen = (row[0], VectorStamp.from_bytes(row[1])) if row else ("", VectorStamp({}))
+        # Go on under a name only if this install wrote under it, and the database has every edit.
+        installed = self.install.read_text() if self.install.exists() else None
+        is_current = installed == f"{name} {seen.get(name, 0)}"
+        self.name: str = name if is_current else f"{self.label}-{secrets.token_hex(8)}"
         self.queue: CausalOrder[Edit] = CausalOrder(self.name, seen=seen)
 
     @contextmanager
@@ -93,7 +102,7 @@ class Device:
             with self.db:
                 yield
                 row = self.name, self.queue.seen.to_bytes()
-                self.db.execute("REPLACE INTO progress VALUES (?, ?)", row)
+                self.db.execute("REPLACE INTO progress VALUES (1, ?, ?)", row)
         except BaseException:
             self.restart()  # the queue counts edits that were rolled back
             raise
@@ -132,7 +141,7 @@ def main(folder: Path, chance: random.Random) -> None:
     phone.write("shopping", "milk")
     second = phone.write("trip", "book the train")
     laptop.receive([second])
-    print("the laptop holds back the trip, and asks for", laptop.queue.missing())
+    print("the laptop holds back the trip, and asks for edit", laptop.queue.missing()[phone.name])
     laptop.write("shopping", "bread")
     laptop.restart()
     sync(devices, chance)

@@ -34,7 +34,7 @@ def devices(example, tmp_path, monkeypatch):
 
 def test_the_story(python):
     assert python(EXAMPLE, 1).splitlines() == [
-        "the laptop holds back the trip, and asks for {'phone': 1}",
+        "the laptop holds back the trip, and asks for edit 1",
         "concurrent edits are both kept:" + " ['bread', 'milk']" * 3,
         "a later edit replaces both:" + " ['bread and milk']" * 3,
         "another note has no conflict:" + " ['train booked']" * 3,
@@ -66,6 +66,25 @@ def test_a_write_that_fails_leaves_no_gap(example, devices):
     with pytest.raises(sqlite3.Error):
         devices[0].write("one", object())
     devices[0].write("one", "kept")
-    assert devices[0].queue.seen == {"a": 1}
+    assert devices[0].queue.seen == {devices[0].name: 1}
     example["sync"](devices, random.Random(0))
     assert [device.read("one") for device in devices] == [["kept"]] * 3
+
+
+@pytest.mark.parametrize("is_reinstalled", [False, True])
+def test_a_device_that_is_restored_from_a_backup_loses_no_edit(example, devices, is_reinstalled):
+    device = devices[0]
+    device.write("one", "backed up")
+    name, backup = device.name, device.path.read_bytes()
+    devices[1].receive([device.write("one", "after the backup")])
+    example["sync"](devices, random.Random(0))
+    device.restart()
+    assert device.name == name
+    device.db.close()
+    device.path.write_bytes(backup)
+    if is_reinstalled:
+        device.install.unlink()
+    device.restart()
+    device.write("one", "after the restore")
+    example["sync"](devices, random.Random(0))
+    assert [it.read("one") for it in devices] == [["after the backup", "after the restore"]] * 3
