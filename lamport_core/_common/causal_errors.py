@@ -19,8 +19,9 @@ def not_counted(sender: str | int, stamp: object) -> OrderError:
 
 
 def never_sent(own_node: str | int, count: int, sent: int) -> OrderError:
+    messages = "1 message" if count == 1 else f"{count} messages"
     return OrderError(
-        f"the stamp counts {count} messages of this queue's own node, {own_node!r}, which has sent "
+        f"the stamp counts {messages} of this queue's own node, {own_node!r}, which has sent "
         f"{sent}. Two processes share that node, or this one resumed from an old `seen`. Store "
         "`seen` before a message leaves; if it is lost, go on under a new node."
     )

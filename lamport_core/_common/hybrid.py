@@ -104,8 +104,9 @@ def time_text(word: int) -> str:
 
 def drift(remote_ms: int, now_ms: int, max_drift_ms: int) -> ClockJumpError:
     return ClockJumpError(
-        f"the remote wall time {remote_ms} is {remote_ms - now_ms} ms ahead of this one "
-        f"({now_ms}), past max_drift_ms={max_drift_ms}. Check both machines' clocks, or raise it."
+        f"the remote wall time {remote_ms} is {remote_ms - now_ms} ms ahead of this machine's "
+        f"wall clock ({now_ms}), past max_drift_ms={max_drift_ms}. Check both machines' clocks, "
+        "or raise max_drift_ms."
     )
 
 
