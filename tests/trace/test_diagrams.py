@@ -17,6 +17,7 @@ from helpers import ROOT, import_or_skip
 
 from lamport_core import TraceError, trace
 from lamport_core.trace._diagrams import page
+from lamport_core.trace._diagrams.wrapping import wrap_label
 
 ATLASMART = ROOT / "examples" / "atlasmart.jsonl"
 # The straight line from A to C would run through B's second event.
@@ -272,3 +273,46 @@ def test_a_page_is_whole_and_the_same_each_time(python):
     assert not {"src", "href", "link"} & set(tags)
     folder = Path(page.__file__).with_name("web")
     assert all(path.read_text("utf-8") in html for path in folder.glob("*.js"))
+
+
+SERVED = [
+    {"node": "shop", "task": "a", "event": "GET /"},
+    {"node": "shop", "task": "a", "event": "call", "send": "call", "level": "warning"},
+    {"node": "stock", "task": "b", "event": "GET /", "recv": "call", "note": "error"},
+    {"node": "stock", "task": "b", "event": "200 for GET /", "send": "too late"},
+    {"node": "shop", "task": "a", "event": "timed out", "level": "ERROR"},
+    {"node": "shop", "task": "a", "event": "500 for GET /", "send": "to a browser"},
+]
+
+
+def test_levels_are_marked_and_a_reply_to_an_outside_client_is_not_lost(picture):
+    figure = trace.from_events(SERVED).draw()
+    assert crosses(figure, picture) == [(3, 1)]
+    assert legend(figure)[1:] == ["reply to an outside client", "warning", "error"]
+    colors = {it.get_text(): it.get_color() for it in figure.axes[0].texts}
+    assert [colors[it] for it in ("call", "timed out", "GET /")] == ["#b87800", "#d50000", "black"]
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("", [""]),
+        ("x" * 25, ["x" * 19, "x" * 6]),
+        (
+            "GET 127.0.0.1:41482/reserve/R012/timeout failed: ReadTimeout",
+            ["GET 127.0.0.1:41482", "/reserve/R012", "/timeout failed:", "ReadTimeout"],
+        ),
+        (
+            "beginning " * 500 + "failed: ConnectionError",
+            [
+                "beginning beginning",
+                "beginning beginning …",
+                "beginning failed:",
+                "ConnectionError",
+            ],
+        ),
+    ],
+    ids=range(4),
+)
+def test_a_label_breaks_between_words_and_keeps_its_end(text, lines):
+    assert wrap_label(text).split("\n") == lines

@@ -397,3 +397,23 @@ def test_a_fresh_notebook_shows_a_trace_and_its_figure(read, tmp_path):
     reader.click("3@B")
     assert reader.text("#panel h2") == "B1"
     assert "6 events" in Reader(reader.tab, reader.tab.frames[1]).text("#panel h2")
+
+
+def test_an_error_among_requests_is_easy_to_reach_and_to_read(read):
+    frames = '  File "shop.py", line 1, in order\n' * 400
+    exception = f"Traceback (most recent call last):\n{frames}KeyError: 'XX'"
+    events = [
+        {"task": "a", "event": "GET /"},
+        {"task": "b", "event": "GET /"},
+        {"task": "b", "event": "call", "send": "lost"},
+        {"task": "a", "event": "failed", "level": "error", "exception": exception},
+        {"task": "a", "event": "500 for GET /", "send": "reply"},
+    ]
+    reader = read(trace.from_events({"node": "n", **it} for it in events).by("task").to_html())
+    for words in "1 error", "1 message lost", "1 reply went to outside clients":
+        assert words in reader.text()
+    reader.frame.click("#panel .error")
+    assert reader.text("#panel h2 + pre") == "KeyError: 'XX'"
+    for key, stamp in ("ArrowUp", "1@n"), ("ArrowDown", "4@n"), ("k", "3@n"), ("ArrowUp", "2@n"):
+        reader.press(key)
+        assert reader.text("#cursor").split()[0] == stamp

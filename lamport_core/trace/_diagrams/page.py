@@ -19,7 +19,7 @@ from ..._common.log_lines import Name
 from ...errors import TraceError
 from .._lines import one_line
 from ..formats.jsonl import field_text
-from .scene import Scene
+from .scene import ERROR, WARNING, Scene
 
 MAX_EVENTS, MAX_NODES = 250_000, 1000
 MAX_DATA_BYTES = 200_000_000  # as JSON, which a browser must hold in one string
@@ -92,6 +92,9 @@ def _graph(scene: Scene, lane_of: LaneOf) -> dict[str, Any]:
         "sends": [index.get(send, _NOWHERE) for send, _ in scene.messages],
         "receives": [index.get(receive, _NOWHERE) for _, receive in scene.messages],
         "lost": [index[row] for row in scene.lost],
+        "replies": sorted(index[row] for row in scene.outside_replies),
+        "errors": [index[row] for row, level in scene.levels.items() if level == ERROR],
+        "warnings": [index[row] for row, level in scene.levels.items() if level == WARNING],
         "unsent": [index[row] for row in rows if None in map(sender, log.recv(row))],
         "chosen": index.get(scene.chosen, _NOWHERE),
         "cut": None if scene.cut is None else _cut(scene),

@@ -3,7 +3,6 @@
 Each distinct time has a column, so gaps take no room. The fewer columns, the more is written.
 """
 
-import textwrap
 from collections import Counter
 from io import BytesIO
 from typing import Any, Literal
@@ -18,16 +17,19 @@ from matplotlib.path import Path
 from ...errors import TraceError
 from .._lines import one_line
 from .routing import Cell, Router, trim
-from .scene import Scene
+from .scene import ERROR, WARNING, Scene
+from .wrapping import wrap_label
 
 MAX_EVENTS, MAX_NODES = 50_000, 100
 LABELLED_COLUMNS, NUMBERED_COLUMNS = 20, 60
-MAX_LABELLED_COLUMNS, MAX_LABELLED_CELLS = 500, 5000  # a PNG of these takes 400 MB to make
+MAX_LABELLED_COLUMNS, MAX_LABELLED_CELLS = 500, 5000  # a PNG of these takes about 0.5 GB to make
 SPACED_COLUMNS = 1000  # up to here, a picture widens to leave arrows a way between its dots
 MAX_ARROWS = 1000  # with heads
 MAX_BADGE_DIGITS = 8  # longer times, and hybrid ones, are written on the axis
 PLAIN, CHOSEN, PAST, FUTURE, CONCURRENT = "#37474f", "#000000", "#0072b2", "#d55e00", "#a8b0b5"
 CUT, INCONSISTENT, LOST = "#009e73", "#cc00a0", "#b71c1c"
+# The shapes differ too, since the colours of a highlight are close to these.
+MARKS = {WARNING: ("warning", "#b87800", "D"), ERROR: ("error", "#d50000", "s")}
 _TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
@@ -81,9 +83,14 @@ class _Picture:
         width_in = max(6.0, columns * column_in + 2.5) if self._has_badges else 18
         if not self._has_badges and columns <= SPACED_COLUMNS:
             width_in = max(width_in, columns * 0.062 + 4)
-        height_in = 1.1 + lines * (1.2 if self._has_labels else 0.7)
+        self._labels = {
+            row: wrap_label(scene.log.field_text(row, scene.label_path))
+            for row in (scene.rows if self._has_labels else ())
+        }
+        is_tall = any(text.count("\n") > 2 for text in self._labels.values())
+        height_in = 1.1 + lines * (1.5 if is_tall else 1.2 if self._has_labels else 0.7)
         height_in += (not self._has_numbers) * (0.3 if self._has_labels else 0.9 * self._has_badges)
-        height_in += 0.25 * (bool(scene.lost) + 2 * (scene.cut is not None))
+        height_in += 0.25 * (bool(scene.lost or scene.levels) + 2 * (scene.cut is not None))
         self._layout = ConstrainedLayoutEngine()
         self._figure = NotebookFigure((width_in, height_in), layout=self._layout)
         self._axes = self._figure.add_subplot()
@@ -178,8 +185,13 @@ class _Picture:
             add("in flight", CUT, ">", "-")
             if any(self._message_color(*it) == INCONSISTENT for it in scene.messages):
                 add("received but not sent: inconsistent", INCONSISTENT, ">", "-")
-        if scene.lost:
+        if len(scene.lost) > len(scene.outside_replies):
             add("lost, or received outside these logs", LOST, "x")
+        if scene.outside_replies:
+            add("reply to an outside client", self._other_color, line="--")
+        for level in sorted(set(scene.levels.values())):
+            add(*MARKS[level])
+            keys[-1].set(markerfacecolor="none", markeredgewidth=1.5)
         if keys:
             # Long entries stand two abreast, unless the figure is wide.
             is_crowded = scene.cut is not None or len(keys) > 4
@@ -239,18 +251,21 @@ class _Picture:
         return downward
 
     def _draw_lost(self, downward: Counter[int]) -> None:
-        """A lost message ends at a cross, between the lines."""
-        stubs = []
+        """A lost message ends at a cross, between the lines. A reply to a client has none."""
+        stubs, crosses = [], []
         for row in self._scene.lost:
             (x, y), side = self._cell(row), -1 if downward[row] < 0 else 1
             stubs.append([(x, y), (x + min(0.4, 26 * self._point[0]), y + side * 0.35)])
             downward[row] += side
+            if row not in self._scene.outside_replies:
+                crosses.append(stubs[-1][1])
         if stubs:
             colors = [self._message_color(row, None) for row in self._scene.lost]
             width, cross = (1.2, 45) if self._has_badges else (0.5, 10)
             lines = LineCollection(stubs, colors=colors, linewidths=width, linestyles="dashed")
             self._axes.add_collection(lines)
-            xs, ys = zip(*(end for _, end in stubs), strict=True)
+        if crosses:
+            xs, ys = zip(*crosses, strict=True)
             self._axes.scatter(xs, ys, cross, LOST, marker="x", linewidths=1.5 * width, zorder=3)
 
     def _draw_events(self, downward: Counter[int]) -> None:
@@ -263,9 +278,21 @@ class _Picture:
             xs, ys = zip(*map(self._cell, rows), strict=True)
             sizes = [160 if self._has_badges else 90 if it == CHOSEN else 7 for it in colors]
             self._axes.scatter(xs, ys, sizes, colors, zorder=3)
+        self._draw_levels()
         if self._has_labels:
             for row in rows:
                 self._draw_label(row, above=downward[row] > 0)
+
+    def _draw_levels(self) -> None:
+        """An outline around each warning and error. Beside a number, it stands at a corner."""
+        side = 7 if self._has_numbers else 17 if self._has_badges else 6
+        across, down = self._size(1) if self._has_numbers else (0, 0)
+        for level, (_, color, marker) in MARKS.items():
+            if cells := [self._cell(row) for row, it in self._scene.levels.items() if it == level]:
+                xs, ys = [x + across for x, _ in cells], [y - down * 0.7 for _, y in cells]
+                marks = self._axes.scatter(xs, ys, side**2, marker=marker, zorder=5)
+                marks.set(edgecolor=color, linewidth=1.5)
+                marks.set(facecolor="white" if self._has_numbers else "none")
 
     def _draw_badge(self, row: int, color: str) -> None:
         badge = {"boxstyle": "round,pad=0.35,rounding_size=0.8", "facecolor": color, "linewidth": 0}
@@ -274,11 +301,12 @@ class _Picture:
         number.set(horizontalalignment="center", verticalalignment="center")
 
     def _draw_label(self, row: int, *, above: bool) -> None:
-        text = self._log.field_text(row, self._scene.label_path)
-        text = textwrap.fill(_short(text, 200), 19, max_lines=3, placeholder="…")
+        text = self._labels[row]
         offset, edge = ((0, 13), "bottom") if above else ((0, -13), "top")
         words = self._axes.annotate(
             text, self._cell(row), offset, textcoords="offset points", **_TEXT
         )
         words.set(horizontalalignment="center", verticalalignment=edge, size=8, in_layout=False)
         words.set(bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1})
+        if level := self._scene.levels.get(row):
+            words.set(color=MARKS[level][1])

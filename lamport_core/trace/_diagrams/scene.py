@@ -1,5 +1,6 @@
 """What a diagram shows: the events of some times, their messages, and what the user marked."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -9,6 +10,14 @@ from ..._common.log_lines import Name, node_order
 from ...errors import TraceError
 from .._json_line import quote, values_at
 from .._log import Log
+from ..formats.jsonl import field_text
+
+WARNING, ERROR = 1, 2
+_LEVELS = {"warn": WARNING, "warning": WARNING}
+_LEVELS |= dict.fromkeys(("error", "exception", "critical", "fatal"), ERROR)
+_LEVEL_PATHS = "level", "levelname", "severity", "log.level", "record.level.name"
+_HAS_LEVEL = re.compile(f'"(?:{"|".join(_LEVELS)})"', re.IGNORECASE).search
+_REPLY = re.compile(r"\d{3} for (.*)", re.DOTALL).fullmatch  # as the middleware logs one
 
 
 class Scene:
@@ -59,6 +68,35 @@ class Scene:
         """The sends that no event of the whole trace receives."""
         received = set(self._message_ends[::2])
         return [row for row in self.rows if self.log.send(row) is not None and row not in received]
+
+    @cached_property
+    def outside_replies(self) -> set[int]:
+        """Those of `lost` that answer a request which came with no stamp, as a browser's does."""
+        log = self.log
+        task_path = "".join(log.fields.lamport.rpartition(".")[:2]) + "task"
+        replies: dict[tuple[Name, str, str], list[int]] = {}
+        for row in self.lost:
+            if (reply := _REPLY(log.label(row))) and (task := log.field_text(row, task_path)):
+                replies.setdefault((log.node(row), task, reply[1]), []).append(row)
+        nodes, found = {node for node, _, _ in replies}, set[int]()
+        for row in self.rows if replies else ():
+            if log.node(row) in nodes and log.send(row) is None and not log.recv(row):
+                values = log.values(row)
+                task, label = field_text(values, task_path), field_text(values, log.fields.event)
+                found.update(replies.get((log.node(row), task, label), ()))
+        return found
+
+    @cached_property
+    def levels(self) -> dict[int, int]:
+        """WARNING or ERROR, for the events that are one."""
+        levels = {}
+        for row in self.rows:
+            if _HAS_LEVEL(self.log.text(row)):  # far quicker than decoding each
+                values = self.log.values(row)
+                names = (field_text(values, path).lower() for path in _LEVEL_PATHS)
+                if level := max(_LEVELS.get(name, 0) for name in names):
+                    levels[row] = level
+        return levels
 
     @cached_property
     def nodes(self) -> list[Name]:

@@ -230,6 +230,16 @@ class App {
     }
   }
 
+  /** Moves the cursor to the event that it follows, or that follows it: with `by`, in its task. */
+  moveInTask(step) {
+    const { graph, layout, cursor } = this;
+    if (!layout.shows(cursor)) return this.moveCursor(0, step);
+    let event = cursor;
+    do event = (step < 0 ? graph.previous : graph.next)[event];
+    while (event !== NONE && !layout.shows(event));
+    this.goTo(event);
+  }
+
   zoom(factor, x, y) {
     const { view, layout, cursor } = this;
     if (x === undefined && layout.shows(cursor)) {

@@ -37,10 +37,14 @@ class Graph {
     this.node = Int32Array.from(data.node); // for each event, a place in `nodes`
     this.time = Int32Array.from(data.time); // and in `times`
     this.previous = Int32Array.from(data.previous);
+    this.next = new Index(this.previous, this.count).first;
     this.sends = Int32Array.from(data.sends); // for each message; NONE if that end is not drawn
     this.receives = Int32Array.from(data.receives);
     this.lost = new Set(data.lost); // sends that the logs have no receive for
     this.unsent = new Set(data.unsent); // and the reverse
+    this.replies = new Set(data.replies); // those of `lost` that answer a client with no stamp
+    this.errors = new Set(data.errors);
+    this.warnings = new Set(data.warnings);
     this.cut = data.cut; // `inside` for each event; `crossing` for each message, 1 out and -1 in
     this.chosen = data.chosen;
     this.by = data.by; // the fields that split each node's events, as Trace.by does
@@ -58,6 +62,11 @@ class Graph {
     const fields = [];
     for (let at = 0; at < texts.length; at += 2) fields.push([texts[at], texts[at + 1]]);
     return { label, place, strays, fields };
+  }
+
+  /** "error", "warning" or undefined. */
+  level(event) {
+    return this.errors.has(event) ? "error" : this.warnings.has(event) ? "warning" : undefined;
   }
 
   senders(event) {

@@ -9,8 +9,8 @@ function listenToKeys(app) {
   const follow = (ends) => app.cursor !== NONE && app.goTo(app.graph[ends](app.cursor)[0]);
   const page = () => app.view.roomDown * 0.9;
   const keys = {
-    ArrowUp: () => app.moveCursor(0, -1),
-    ArrowDown: () => app.moveCursor(0, 1),
+    ArrowUp: () => app.moveInTask(-1),
+    ArrowDown: () => app.moveInTask(1),
     ArrowLeft: () => app.moveCursor(-1, 0),
     ArrowRight: () => app.moveCursor(1, 0),
     "Shift ArrowUp": () => app.pan(0, -PAN_STEP),
@@ -27,6 +27,8 @@ function listenToKeys(app) {
   const letters = {
     "[": () => follow("senders"),
     "]": () => follow("receivers"),
+    k: () => app.moveCursor(0, -1),
+    j: () => app.moveCursor(0, 1),
     "/": () => $("search").select(),
     n: () => app.nextMatch(1),
     N: () => app.nextMatch(-1),

@@ -18,6 +18,7 @@ class Painter {
     this.app = app;
     const style = getComputedStyle(document.documentElement);
     const names = [...TONES, "match", "cut", "inconsistent", "lost", "line", "faint", "shade"];
+    names.push("error", "warning");
     this.color = Object.fromEntries(
       names.map((name) => [name, style.getPropertyValue(`--${name}`)]),
     );
@@ -46,6 +47,7 @@ class Painter {
     this.paintChain();
     if (view.rowHeight < MIN_DOT_ROW) this.paintStrips();
     else this.paintDots();
+    this.paintLevels();
     this.paintLabels();
     this.paintRings();
     this.paintEdges();
@@ -247,6 +249,32 @@ class Painter {
     });
   }
 
+  /** A square around each error and a diamond around each warning, unless one is already there. */
+  paintLevels() {
+    const { view, layout, graph } = this.app;
+    const arm = Math.min(this.radius + 3, Math.max(view.laneWidth / 2, 2));
+    const square = [-arm, -arm, arm, -arm, arm, arm, -arm, arm];
+    const diamond = [0, -1, 1, 0, 0, 1, -1, 0].map((it) => it * arm * 1.3);
+    for (const [events, color, corners] of [
+      [graph.warnings, this.color.warning, diamond],
+      [graph.errors, this.color.error, square],
+    ]) {
+      const taken = new Set();
+      for (const event of events) {
+        if (!layout.shows(event)) continue;
+        const [x, y] = [view.x(layout.lane(event)), view.y(layout.row[event])];
+        if (x < 0 || x > view.width || y < 0 || y > view.height) continue;
+        const cell = Math.floor(x / 9) * 10_000 + Math.floor(y / 9);
+        if (taken.has(cell)) continue;
+        taken.add(cell);
+        const path = new Path2D();
+        for (let at = 0; at < 8; at += 2) path.lineTo(x + corners[at], y + corners[at + 1]);
+        path.closePath();
+        this.stroke(path, color, 2);
+      }
+    }
+  }
+
   /** Short arrows for messages with only one end in the diagram. A lost one ends at a cross. */
   paintLooseEnds(event, x, y, color) {
     const { view, layout, graph } = this.app;
@@ -266,7 +294,7 @@ class Painter {
         this.radius + 1,
       );
     }
-    if (layout.flags[event] & TO_ELSEWHERE)
+    if (layout.flags[event] & TO_ELSEWHERE || graph.replies.has(event))
       arrow(
         [
           [x, y],
@@ -275,7 +303,7 @@ class Painter {
         0,
         this.radius + 1,
       );
-    if (graph.lost.has(event)) {
+    if (graph.lost.has(event) && !graph.replies.has(event)) {
       const [endX, endY, arm, cross] = [x - across, y + down, this.radius * 0.8, new Path2D()];
       arrow(
         [
@@ -329,7 +357,10 @@ class Painter {
       const flags = layout.flags[event];
       const y =
         view.y(row) + (flags & IN_FROM_RIGHT ? shift : 0) - (flags & OUT_TO_RIGHT ? shift : 0);
-      this.pen.fillStyle = tone[event] === TONE.concurrent ? "#74828a" : "#1c262b";
+      this.pen.fillStyle =
+        tone[event] === TONE.concurrent
+          ? "#74828a"
+          : (this.color[this.app.graph.level(event)] ?? "#1c262b");
       this.pen.strokeText(text, x, y);
       this.pen.fillText(text, x, y);
       this.labelBoxes.push({ event, x, y, width });

@@ -1,6 +1,7 @@
 // The side panel: the matches, and the selection in words. Text goes in only as text nodes.
 
 const LIST_PAGE = 30;
+const SHORT_LIST = 4; // the first page, where several lists share the panel
 const FIELD_CHARACTERS = 5000; // until the reader asks for the rest
 
 const $ = (id) => document.getElementById(id);
@@ -24,7 +25,7 @@ function withDot(color, made) {
 }
 
 /** A list that makes its rows a page at a time. `rowsOf` gives the elements for one item. */
-function pagedList(items, rowsOf) {
+function pagedList(items, rowsOf, firstPage = LIST_PAGE) {
   const list = element("div", "");
   let shown = 0;
   const more = button("action", () =>
@@ -33,7 +34,7 @@ function pagedList(items, rowsOf) {
       ?.focus(),
   );
   function addPage() {
-    const rows = items.slice(shown, (shown += LIST_PAGE)).flatMap(rowsOf);
+    const rows = items.slice(shown, (shown += shown ? LIST_PAGE : firstPage)).flatMap(rowsOf);
     more.before(...rows);
     more.textContent = `More (${(items.length - shown).toLocaleString("en")} left)`;
     if (shown >= items.length) more.remove();
@@ -52,6 +53,17 @@ function longText(tag, text) {
       button("action", () => made.replaceChildren(text), counted(rest, "more character")),
     );
   return made;
+}
+
+/** The line that names the exception in an event's last Python traceback, if it has one. */
+function lastException({ fields, strays }) {
+  for (const text of [...fields.map(([, value]) => value), strays]) {
+    const start = text.lastIndexOf("Traceback (most recent call last):\n");
+    if (start < 0) continue;
+    const lines = text.slice(start).split("\n").slice(1);
+    const line = lines.find((it) => /^\S/.test(it));
+    if (line) return line.length > 300 ? `${line.slice(0, 299)}…` : line;
+  }
 }
 
 class Panel {
@@ -86,17 +98,18 @@ class Panel {
 
   eventButton(event, onclick) {
     const stamp = element("span", "faint", this.graph.stamp(event));
-    return button("event", () => onclick(event), stamp, " ", this.graph.details(event).label);
+    const label = element("span", this.graph.level(event) ?? "", this.graph.details(event).label);
+    return button("event", () => onclick(event), stamp, " ", label);
   }
 
-  eventList(events, onclick) {
-    return pagedList(events, (event) => this.eventButton(event, onclick));
+  eventList(events, onclick, firstPage) {
+    return pagedList(events, (event) => this.eventButton(event, onclick), firstPage);
   }
 
   /** A heading, and events that become the selection when they are clicked. */
-  links(heading, events) {
+  links(heading, events, firstPage) {
     return events.length
-      ? [element("h3", "", heading), this.eventList(events, (it) => this.app.select(it))]
+      ? [element("h3", "", heading), this.eventList(events, (it) => this.app.select(it), firstPage)]
       : [];
   }
 
@@ -123,6 +136,8 @@ class Panel {
 
   introduction() {
     const graph = this.graph;
+    const lost = [...graph.lost].filter((event) => !graph.replies.has(event));
+    const replies = counted(graph.replies.size, "reply", "replies");
     const part =
       graph.count < graph.total
         ? [
@@ -164,10 +179,18 @@ class Panel {
       ...part,
       ...graph.notes.map((note) => element("p", "note", note)),
       ...this.cutLists(),
+      ...this.links(`□ ${counted(graph.errors.size, "error")}`, [...graph.errors], SHORT_LIST),
       ...this.links(
-        `✕ ${counted(graph.lost.size, "message")} lost, or received outside these logs`,
-        [...graph.lost],
+        `✕ ${counted(lost.length, "message")} lost, or received outside these logs`,
+        lost,
+        SHORT_LIST,
       ),
+      ...this.links(
+        `◇ ${counted(graph.warnings.size, "warning")}`,
+        [...graph.warnings],
+        SHORT_LIST,
+      ),
+      ...(graph.replies.size ? [element("p", "faint", `${replies} went to outside clients.`)] : []),
     ];
   }
 
@@ -206,9 +229,15 @@ class Panel {
 
   fields(event) {
     const { place, strays, fields } = this.graph.details(event);
-    const rows = fields.map(([path, value]) =>
-      element("tr", "", element("th", "", path), longText("td", value)),
-    );
+    const rows = fields.flatMap(([path, value]) => {
+      if (!value.includes("\n"))
+        return element("tr", "", element("th", "", path), longText("td", value));
+      // Text with lines of its own, such as a traceback, takes the whole width and is not wrapped.
+      const block = Object.assign(longText("pre", value), { className: "block" });
+      return [element("th", "", path), element("td", "", block)].map((cell) =>
+        element("tr", "", Object.assign(cell, { colSpan: 2 })),
+      );
+    });
     const table = element("table", "");
     for (const row of rows) table.append(row);
     return [table, ...(strays ? [longText("pre", strays)] : []), element("p", "faint", place)];
@@ -231,9 +260,11 @@ class Panel {
         task === undefined ? [] : past.filter((it) => graph.node[it] === node).slice(-100);
       return recent.some((it) => taskOf(it) !== task);
     };
+    const exception = lastException(graph.details(event));
     const remark = (applies, text) => (applies ? [element("p", "note", text)] : []);
     return [
-      element("h2", "", graph.details(event).label || graph.stamp(event)),
+      element("h2", graph.level(event) ?? "", graph.details(event).label || graph.stamp(event)),
+      ...(exception ? [element("pre", "error", exception)] : []),
       element("p", "faint", graph.stamp(event), when && `, ${when} UTC`),
       count("past", PAST, "happened before"),
       count("future", FUTURE, "happened after"),
@@ -246,7 +277,12 @@ class Panel {
         'Draw with --by task, or trace.by("task"), to leave out the other requests in this past.',
       ),
       ...remark(graph.count < graph.total, "Only the drawn times are counted."),
-      ...remark(graph.lost.has(event), "Its message was lost, or received outside these logs."),
+      ...remark(
+        graph.lost.has(event),
+        graph.replies.has(event)
+          ? "It answers an outside client: the request came with no stamp that was taken."
+          : "Its message was lost, or received outside these logs.",
+      ),
       ...remark(graph.unsent.has(event), "It receives a message whose send is not in these logs."),
       ...this.links("Receives from", graph.senders(event)),
       ...this.links("Sends to", graph.receivers(event)),
