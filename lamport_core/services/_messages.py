@@ -5,6 +5,7 @@ A message's id is the stamp of its send, which both ends know.
 
 import logging
 import re
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -76,6 +77,14 @@ def log_recv(clock: Clock[StampT], headers: object, event: str) -> StampT:
     stamp = stamp or clock.tick()
     _log(event, {"lamport": stamp, "lamport_recv": message})
     return stamp
+
+
+def log_after(clock: Clock[Any], headers: object, event: str) -> None:
+    """A local event after a receipt that another process has logged, maybe with another clock."""
+    with suppress(DecodeError, ClockJumpError, ClockOverflowError):  # the receipt has said so
+        if (remote := read_header(headers, kinds.stamp_type(clock))) is not None:
+            _offer(clock, remote)
+    log_local(clock, event)
 
 
 def _log_refusal(headers: object, error: Exception) -> None:

@@ -225,9 +225,9 @@ def test_celery_links_publishing_retries_and_chains(clock, lines, name, monkeypa
     log = trace.from_events(lines()).by("task")
     past = [event.fields for event in log.past("done")]
     assert [it["event"].partition("[")[0] for it in past if it["logger"][:6] != "celery"] == [
-        *["publish first", "run first", "try 0 with 1"],
-        *["publish first", "run first", "try 1 with 1"],
-        *["publish second", "run second"],
+        *["publish first", "take first", "run first", "try 0 with 1"],
+        *["publish first", "take first", "run first", "try 1 with 1"],
+        *["publish second", "take second", "run second"],
     ]
     assert len({it["task"] for it in past}) == 4
     assert headers == {"mine": 1}
@@ -275,8 +275,11 @@ def test_celerys_main_process_logs_in_the_task_of_each_run(python, tmp_path):
     log = trace.read(tmp_path / "log.jsonl").by("task")
     for words, fate in ("raised error: WorkerLost", "killed"), ("Hard time limit", "slow"):
         error = next(it for it in log.events if words in it.fields["event"])
-        assert [it.fields["event"] for it in log.past(error)] == [
+        assert [
+            it.fields["event"] for it in log.past(error) if "raised" not in it.fields["event"]
+        ] == [
             "publish job",
+            "take job",
             f"Task job[{fate}] received",
             f"run job[{fate}]",
             f"{fate} with ['Lamport-Stamp']",

@@ -46,6 +46,8 @@ def test_why_gives_the_lines_of_the_bad_order_and_of_no_other(python, tmp_path):
         "stock  200 for POST /reserve/217",
         "shop   200 from POST /reserve/217",
         "shop   publish ship",
+        "worker take ship",
+        "worker Task ship received",
         "worker run ship",
         "worker packing order 217",
         "worker Task ship raised unexpected: KeyError('XX')",
@@ -60,4 +62,4 @@ def test_why_gives_the_lines_of_the_bad_order_and_of_no_other(python, tmp_path):
     for order in {*range(300)} - {217}:
         past = by_task.past(f"order {order} has left, for 4 euros")
         text = " ".join(event.fields["event"] for event in past)
-        assert (len(past), set(re.findall(r"(?:order |/)(\d+)", text))) == (15, {str(order)})
+        assert (len(past), set(re.findall(r"(?:order |/)(\d+)", text))) == (17, {str(order)})

@@ -1,12 +1,13 @@
-"""Hooks for a Celery application: publishing a task is a send, and running it a receipt."""
+"""Hooks for a Celery application: publishing a task is a send, and its arrival a receipt."""
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from inspect import ismethod
 from typing import Any
 
-from .._messages import log_recv, log_send
+from .._messages import log_after, log_recv, log_send
 from .._tasks import Scope, current, new_id
 from .calls import log_failure
 from .hooking import CLOCK, wrap_method
@@ -39,24 +40,30 @@ def instrument(app: Any, clock: Any) -> None:
 def _hook_arrivals(sender: Any, **_: Any) -> None:
     """A run's task begins when its message arrives, which Celery logs before any signal."""
 
-    def start_strategy(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        handle = original(*arguments, **options)
+    def start_strategy(
+        name: str, original: Callable[..., Any], /, *given: Any, **options: Any
+    ) -> Any:
+        handle = original(*given, **options)
 
-        def handle_in_task(*message: Any, **more: Any) -> Any:
+        def handle_in_task(message: Any, *more: Any, **named: Any) -> Any:
             with Scope(new_id()):
-                return handle(*message, **more)
+                log_recv(clock, message.headers, f"take {name}")
+                return handle(message, *more, **named)
 
         return handle_in_task
 
-    if getattr(sender.app, CLOCK, None) is not None:
+    if (clock := getattr(sender.app, CLOCK, None)) is not None:
         for task in sender.app.tasks.values():
-            wrap_method(task, "start_strategy", start_strategy)
+            wrap_method(task, "start_strategy", partial(start_strategy, task.name))
 
 
 def _received(request: Any, **_: Any) -> None:
     if getattr(request.app, CLOCK, None) is None:
         return
-    id = request.request_dict[_TASK] = (current.get() or (new_id(),))[-1]
+    if not (stack := current.get()):  # it was registered after the worker began
+        request.request_dict.pop(_TASK, None)
+        return
+    id = request.request_dict[_TASK] = stack[-1]
     current.set(())  # Celery may go on to start other runs, or to fork
     # These report a killed process or a time limit, in records that do not all name the run.
     for name in "on_failure", "on_timeout":
@@ -78,10 +85,12 @@ def _start(task: Any, task_id: str, **_: Any) -> None:
     clock = getattr(task.app, CLOCK, None)
     if clock is not None and not task.request.is_eager:  # an eager one is part of its caller's task
         (task.request.headers or {}).pop(_TASK, None)  # or a retry would publish it
-        scope = Scope(vars(task.request).pop(_TASK, None) or new_id())
+        taken = vars(task.request).pop(_TASK, None)
+        scope = Scope(taken or new_id())
         scope.__enter__()
         setattr(task.request, _SCOPE, scope)
-        log_recv(clock, task.request.headers, f"run {task.name}[{task_id}]")
+        log = log_after if taken else log_recv
+        log(clock, task.request.headers, f"run {task.name}[{task_id}]")
 
 
 def _end(task: Any, **_: Any) -> None:
