@@ -261,6 +261,7 @@ def stop_after_both(record):
 
 errors = []
 handler.addFilter(stop_after_both)
+celery.Celery.send_task(app, "job", ["fine"], headers={"Lamport-Stamp": 5})
 for fate in "fine", "killed", "slow":
     with services.task():
         job.apply_async([fate], task_id=fate, time_limit=1 if fate == "slow" else None)
@@ -273,6 +274,7 @@ app.worker_main(["--quiet", "worker", "--concurrency=3", "--loglevel=INFO"])
 def test_celerys_main_process_logs_in_the_task_of_each_run(python, tmp_path):
     python("-c", KILLED_WORKER)
     log = trace.read(tmp_path / "log.jsonl").by("task")
+    assert [it.fields["refused"] for it in log.events if "refused" in it.fields] == ["5"]
     for words, fate in ("raised error: WorkerLost", "killed"), ("Hard time limit", "slow"):
         error = next(it for it in log.events if words in it.fields["event"])
         assert [

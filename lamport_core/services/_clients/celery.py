@@ -7,6 +7,7 @@ from importlib import import_module
 from inspect import ismethod
 from typing import Any
 
+from .._headers import NAME, raw_stamps
 from .._messages import log_after, log_recv, log_send
 from .._tasks import Scope, current, new_id
 from .calls import log_failure
@@ -37,6 +38,12 @@ def instrument(app: Any, clock: Any) -> None:
     wrap_method(app, "send_task", send_task)
 
 
+def _stamp_headers(message: Any) -> list[tuple[str, str | bytes]]:
+    """A header can be any JSON value here, and a TypeError would stop the worker."""
+    values = (it for it in raw_stamps(message.headers or ()) if it is not None)
+    return [(NAME, it if isinstance(it, str | bytes) else repr(it)) for it in values]
+
+
 def _hook_arrivals(sender: Any, **_: Any) -> None:
     """A run's task begins when its message arrives, which Celery logs before any signal."""
 
@@ -47,7 +54,7 @@ def _hook_arrivals(sender: Any, **_: Any) -> None:
 
         def handle_in_task(message: Any, *more: Any, **named: Any) -> Any:
             with Scope(new_id()):
-                log_recv(clock, message.headers, f"take {name}")
+                log_recv(clock, _stamp_headers(message), f"take {name}")
                 return handle(message, *more, **named)
 
         return handle_in_task
@@ -90,7 +97,7 @@ def _start(task: Any, task_id: str, **_: Any) -> None:
         scope.__enter__()
         setattr(task.request, _SCOPE, scope)
         log = log_after if taken else log_recv
-        log(clock, task.request.headers, f"run {task.name}[{task_id}]")
+        log(clock, _stamp_headers(task.request), f"run {task.name}[{task_id}]")
 
 
 def _end(task: Any, **_: Any) -> None:
