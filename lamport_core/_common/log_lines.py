@@ -7,6 +7,7 @@ from __future__ import annotations
 
 Name = str | int  # of a node or a message
 Place = tuple[int, int]  # the number of a source, and a line in it
+Tally = tuple[int | None, int]  # a row that stands for something, if there is any, and a count
 
 # Whether the events of a log are expected to have times
 UNDECIDED = 0  # the first event decides between STAMPED and UNSTAMPED
@@ -33,6 +34,7 @@ class Record:
 
     __slots__ = (
         "is_hybrid",
+        "is_refusal",
         "node",
         "node_is_in_stamp",
         "recv",
@@ -49,6 +51,7 @@ class Record:
         self.stamp_range = 0, 0  # the start and size in `text` of a value that a new time replaces
         self.node_is_in_stamp = False
         self.is_hybrid = False  # its time is then wall_ms << 16 | counter
+        self.is_refusal = False  # it says that a received stamp was refused
 
 
 def node_order(node: Name) -> tuple[bool, Name]:

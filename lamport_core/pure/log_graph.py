@@ -5,12 +5,13 @@ from __future__ import annotations
 from itertools import islice
 
 from .log_lanes import sorted_view
+from .log_request import find_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
-    from .._common.log_lines import Name, Place
+    from .._common.log_lines import Name, Place, Tally
     from .log_lanes import LogLanes
     from .log_table import LogTable
 
@@ -22,12 +23,28 @@ class LogGraph:
     """
 
     def __init__(self, table: LogTable, lanes: LogLanes | None = None) -> None:
-        self._table = sorted_view(table, lanes)
+        self._table, self._owner, self._lanes = sorted_view(table, lanes), table, lanes
 
     def past(self, row: int) -> Sequence[int]:
         table, known = self._table, self._known(row)
         earlier = islice(table.order, table.count_until(table.times[row] - 1))
         return [it for it in earlier if table.numbers[it] <= known.get(table.nodes[it], 0)]
+
+    def request(self, row: int) -> tuple[Sequence[int], Tally, Tally, Tally]:
+        """See `find_request`."""
+        if self._lanes is None:
+            raise ValueError("a request needs lanes")
+        return find_request(self._lanes, self._known(row))
+
+    def unmatched(self, rows: Sequence[int]) -> Sequence[int]:
+        """Those that receive a message with no send."""
+        table = self._table
+        return [row for row in rows if any(it not in table.senders for it in table.recvs[row])]
+
+    def containing(self, part: bytes) -> Sequence[int]:
+        """The rows whose line or strays have these bytes, which include no line feed."""
+        table = self._owner
+        return [row for row in table.order if part in table.texts[row] or part in table.strays(row)]
 
     def latest_known(self, row: int, other: int) -> int | None:
         """The last row of the other's node that leads to this one."""

@@ -38,7 +38,7 @@ class LogMerger:
         self._heads: list[Entry] = []  # a heap of each stream's first settled line, and late lines
         self._highest_written: Entry | None = None
         self._out = bytearray()
-        self.events = self.hybrid_events = self.late = self._highest_time = 0
+        self.events = self.hybrid_events = self.refusals = self.late = self._highest_time = 0
         self.repeat: tuple[Place, Place] | None = None
 
     def add_stream(self) -> int:
@@ -65,6 +65,7 @@ class LogMerger:
         stream.last_read = entry
         self.events += 1
         self.hybrid_events += record.is_hybrid
+        self.refusals += record.is_refusal
         if time > self._highest_time:
             self._highest_time = min(time, END_OF_TIME)
         if len(stream.waiting) > self._window:

@@ -24,7 +24,7 @@ class LogTable(LogColumns):
 
     def __init__(self) -> None:
         super().__init__()
-        self.events = self.hybrid_events = self.receives = 0
+        self.events = self.hybrid_events = self.refusals = self.receives = 0
         self._old_times: dict[int, int] = {}
         self._stamp_fields: dict[int, tuple[int, int, bool]] = {}
         self._strays: dict[int | None, list[bytes]] = {}  # by the row that they follow
@@ -53,6 +53,7 @@ class LogTable(LogColumns):
                 self._old_times[row] = min(record.time, END_OF_TIME)
         self.events += 1
         self.hybrid_events += record.is_hybrid
+        self.refusals += record.is_refusal
         self.receives += len(record.recv)
         return True
 

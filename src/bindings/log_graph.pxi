@@ -21,8 +21,18 @@ cdef extern from "log_graph.h" nogil:
     bint lc_is_consistent(const lc_table *table, const uint32_t *cut)
     size_t lc_in_flight(const lc_table *table, const uint32_t *cut, c_bool *is_received,
                         uint32_t *sends)
+    size_t lc_unmatched(const lc_table *table, uint32_t *rows, size_t count)
     uint32_t *lc_sort_indexes(const uint32_t *indexes, size_t count, const uint64_t *keys)
     size_t lc_count_below(const uint32_t *indexes, size_t count, const uint64_t *keys, uint64_t key)
+
+cdef extern from "log_request.h" nogil:
+    ctypedef struct lc_task:
+        pass
+    ctypedef struct lc_request:
+        size_t count, ends
+        uint32_t last_end, most_called, calls, most_starting, started
+    lc_request lc_find_request(const lc_lanes *lanes, uint32_t event, uint32_t *known,
+                               lc_task *tasks, uint32_t *rows)
 
 cdef extern from "log_reach.h" nogil:
     ctypedef struct lc_reach:
@@ -40,6 +50,7 @@ cdef extern from "log_lookup.h" nogil:
     bint lc_lookup_add(lc_lookup *lookup, uint32_t row, lc_name text)
     bint lc_lookup_take(lc_lookup *lookup, const lc_table *table, const lc_paths *path,
                         size_t *left, size_t stop)
+    size_t lc_rows_containing(const lc_table *table, lc_span part, c_bool *has_it, uint32_t *rows)
     void lc_lookup_free(lc_lookup *lookup)
 
 
@@ -84,6 +95,38 @@ cdef class LogGraph:
         known, found = self.for_each_node(sizeof(uint32_t)), self.for_each_row()
         cdef uint32_t *rows = <uint32_t *>found.at
         count = lc_past(self.table, self.owner.checked(row), <uint32_t *>known.at, rows)
+        return copy_rows(rows, count)
+
+    def request(self, row):
+        if self.lanes is None:
+            raise ValueError("a request needs lanes")
+        known, found = self.for_each_node(sizeof(uint32_t)), self.for_each_row()
+        tasks = self.for_each_node(sizeof(lc_task))
+        cdef uint32_t event = self.owner.checked(row)
+        cdef uint32_t *rows = <uint32_t *>found.at
+        cdef lc_request it
+        with nogil:
+            it = lc_find_request(&self.lanes.lanes, event, <uint32_t *>known.at,
+                                 <lc_task *>tasks.at, rows)
+        return (
+            copy_rows(rows, it.count),
+            (row_or_none(it.last_end), it.ends),
+            (row_or_none(it.most_called), it.calls),
+            (row_or_none(it.most_starting), it.started),
+        )
+
+    def unmatched(self, rows):
+        cdef array.array some = self.owner.checked_rows(rows)
+        return some[:lc_unmatched(self.table, some.data.as_uints, len(some))]
+
+    def containing(self, bytes part not None):
+        cdef Zeros found = self.for_each_row(), has_it = Zeros(self.table.count, sizeof(c_bool))
+        cdef const char *at = part
+        cdef lc_span span = lc_span(at, at + len(part))
+        cdef uint32_t *rows = <uint32_t *>found.at
+        cdef size_t count
+        with nogil:
+            count = lc_rows_containing(self.table, span, <c_bool *>has_it.at, rows)
         return copy_rows(rows, count)
 
     def latest_known(self, row, other):

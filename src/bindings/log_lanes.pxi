@@ -3,6 +3,7 @@
 # Uses: log_scan, log_table
 
 cimport cython
+from cpython cimport array
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint32_t
 
@@ -14,6 +15,8 @@ cdef extern from "log_lanes.h" nogil:
     bint lc_lanes_add(lc_lanes *lanes, uint32_t row, const char *value, size_t size)
     bint lc_lanes_take(lc_lanes *lanes, const lc_paths *path, size_t *row, size_t stop)
     bint lc_lanes_group(lc_lanes *lanes)
+    void lc_count_lacking(const lc_lanes *lanes, const uint32_t *rows, size_t count,
+                          uint32_t *counts)
     void lc_lanes_free(lc_lanes *lanes)
 
 
@@ -53,6 +56,20 @@ cdef class LogLanes:
 
     def lane(self, row):
         return self.lanes.view.node[self.owner.checked(row)]
+
+    def lacking(self, rows):
+        cdef const lc_table *view = &self.lanes.view
+        cdef array.array some = self.owner.checked_rows(() if rows is None else rows)
+        cdef array.array counts = array.clone(some, view.nodes.count, True)
+        cdef uint32_t lane
+        if rows is None or len(some):
+            lc_count_lacking(&self.lanes, NULL if rows is None else some.data.as_uints, len(some),
+                             counts.data.as_uints)
+        found = []
+        for lane in range(view.nodes.count):
+            if counts.data.as_uints[lane]:
+                found.append((lc_history(view, lane)[0], counts.data.as_uints[lane]))
+        return found
 
 
 cdef const lc_table *sorted_view(LogTable table, LogLanes lanes) except NULL:

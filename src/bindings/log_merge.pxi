@@ -15,7 +15,7 @@ cdef extern from "log_merge.h" nogil:
         lc_entry *highest_written
         lc_entry *repeat
         lc_buffer out
-        uint64_t events, hybrid_events, stray_lines, late, highest_time
+        uint64_t events, hybrid_events, refusals, stray_lines, late, highest_time
     ctypedef enum lc_merge_status:
         LC_MERGE_ADDED, LC_MERGE_NO_MEMORY
     bint lc_merger_add_stream(lc_merger *merger)
@@ -53,6 +53,10 @@ cdef class LogMerger:
     @property
     def hybrid_events(self):
         return self.merger.hybrid_events
+
+    @property
+    def refusals(self):
+        return self.merger.refusals
 
     @property
     def stray_lines(self):

@@ -29,7 +29,7 @@ cdef extern from "log_scan.h" nogil:
         uint64_t time
         lc_name node, send
         uint32_t size, text_size, stamp_start, stamp_size, receive_count
-        bint has_time, node_is_in_stamp, is_hybrid
+        bint has_time, node_is_in_stamp, is_hybrid, is_refusal
     ctypedef struct lc_log_scan:
         lc_line *lines
         size_t count
@@ -150,6 +150,7 @@ cdef object fill_line(lc_line *line, record):
     line.at, line.text_size, line.node = text, len(text), as_name(node)
     line.has_time, line.node_is_in_stamp = record.time is not None, record.node_is_in_stamp
     line.time, line.is_hybrid = min(record.time or 0, UINT64_MAX), record.is_hybrid
+    line.is_refusal = record.is_refusal
     line.stamp_start, line.stamp_size = record.stamp_range
     if line.stamp_size and <uint64_t>line.stamp_start + line.stamp_size >= line.text_size:
         raise ValueError("the stamp is outside its line")

@@ -23,7 +23,7 @@ cdef extern from "log_check.h" nogil:
         uint32_t *sender
         lc_names nodes, messages
         lc_buffer leading_strays
-        uint64_t stray_lines, hybrid_events
+        uint64_t stray_lines, hybrid_events, refusals
         uint32_t *by_rank
         uint32_t *order
         uint32_t *number
@@ -90,6 +90,13 @@ cdef class LogTable:
             raise IndexError(row)
         return <uint32_t>row
 
+    cdef array.array checked_rows(self, rows):
+        cdef array.array copy = array.array("I", rows)
+        cdef Py_ssize_t i
+        for i in range(len(copy)):
+            self.checked(copy.data.as_uints[i])
+        return copy
+
     cdef size_t count_rows_until(self, const uint32_t *rows, size_t count, time) except? <size_t>-1:
         if self.all_times is not None:
             from bisect import bisect_right  # seldom needed, so not at every import
@@ -105,6 +112,10 @@ cdef class LogTable:
     @property
     def hybrid_events(self):
         return self.table.hybrid_events
+
+    @property
+    def refusals(self):
+        return self.table.refusals
 
     @property
     def stray_lines(self):
@@ -232,9 +243,7 @@ cdef class LogTable:
         cdef bint has_room
         self.require(SORTED)
         if rows is not None:
-            some = array.array("I", rows)
-            for i in range(len(some)):
-                self.checked(some.data.as_uints[i])
+            some = self.checked_rows(rows)
             chosen.order, chosen.count = some.data.as_uints, len(some)
         if opening is not None:
             span.at = opening

@@ -25,7 +25,7 @@
 
 enum {
     LC_MAX_NESTING = 200,
-    LC_MAX_PATHS = 6,
+    LC_MAX_PATHS = 8,
     LC_KNOWN_KEYS = 32,
     LC_MAX_PLAIN_DIGITS = 600, /* Python's own limit can be set as low as 640 */
     LC_MAX_ESCAPED_KEY = 256

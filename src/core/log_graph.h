@@ -34,6 +34,17 @@ static inline size_t lc_past(const lc_table *table, uint32_t row, uint32_t *know
     return count;
 }
 
+/* Keeps those of `rows` that receive a message with no send. */
+static inline size_t lc_unmatched(const lc_table *table, uint32_t *rows, size_t count) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        bool lacks_send = false;
+        LC_EACH_RECEIVE(table, rows[i], at) lacks_send |= lc_sender_at(table, at) == LC_NONE;
+        if (lacks_send) rows[kept++] = rows[i];
+    }
+    return kept;
+}
+
 /* A node's first event that the start leads to, and the send that brought it there. */
 typedef struct {
     bool is_reached;

@@ -13,6 +13,7 @@ typedef struct {
     lc_table view;
     const uint32_t *outer; /* for each row, the node or lane that is split */
     size_t with_value;     /* how many rows have the field */
+    lc_buffer has_value;   /* a bool for each lane */
 
     /* Only until the lanes are grouped */
     lc_names keys; /* for each lane: the outer id, then the value as names.h holds one */
@@ -42,7 +43,10 @@ static inline bool lc_lanes_add(lc_lanes *lanes, uint32_t row, const char *value
         return false;
     lanes->with_value += size != 0;
     lanes->view.node[row] = lc_names_add(&lanes->keys, lc_name_of(key->at, key->size));
-    return lanes->view.node[row] != LC_NONE;
+    if (lanes->view.node[row] == LC_NONE) return false;
+    bool has_value = size != 0;
+    return lanes->view.node[row] < lanes->has_value.size ||
+           lc_append(&lanes->has_value, (const char *)&has_value, 1);
 }
 
 /* A row's string or whole number, which is empty if the field is absent or null. It starts at NULL
@@ -93,10 +97,22 @@ static inline bool lc_lanes_group(lc_lanes *lanes) {
     return lc_list_histories(view, view->order);
 }
 
+/* Counts the rows that lack the field, by lane. With no `rows`, it counts all that send or receive.
+ */
+static inline void lc_count_lacking(const lc_lanes *lanes, const uint32_t *rows, size_t count,
+                                    uint32_t *counts) {
+    const lc_table *view = &lanes->view;
+    for (size_t i = 0; i < (rows ? count : view->count); i++) {
+        uint32_t row = rows ? rows[i] : (uint32_t)i;
+        if (lanes->has_value.at[view->node[row]]) continue;
+        counts[view->node[row]] += rows || view->send[row] != LC_NONE || lc_receives_any(view, row);
+    }
+}
+
 static inline void lc_lanes_free(lc_lanes *it) {
     free(it->view.node), free(it->view.number), free(it->view.history), free(it->view.rank);
     free(it->view.history_start), free(it->line.at), free(it->scratch.at), free(it->key.at);
-    lc_names_free(&it->keys);
+    free(it->has_value.at), lc_names_free(&it->keys);
     *it = (lc_lanes){0};
 }
 

@@ -1,4 +1,4 @@
-/* An index from the text of one field to the rows that have it. */
+/* An index from the text of one field to the rows that have it, and a search of whole lines. */
 #ifndef LC_LOG_LOOKUP_H
 #define LC_LOG_LOOKUP_H
 
@@ -60,6 +60,34 @@ static inline bool lc_lookup_take(lc_lookup *lookup, const lc_table *table, cons
         if (!lc_lookup_add(lookup, row, text)) return false;
     }
     return true;
+}
+
+static inline bool lc_contains(const char *at, size_t size, lc_span part, size_t rare) {
+    size_t part_size = (size_t)(part.end - part.at);
+    if (!part_size || size < part_size) return !part_size;
+    const char *end = at + (size - part_size) + rare + 1;
+    for (at += rare; (at = memchr(at, part.at[rare], (size_t)(end - at))); at++)
+        if (!memcmp(at - rare, part.at, part_size)) return true;
+    return false;
+}
+
+/* The rows whose line or strays have these bytes, in order. `has_it` is zeroed, for each row. */
+static inline size_t lc_rows_containing(const lc_table *table, lc_span part, bool *has_it,
+                                        uint32_t *rows) {
+    size_t seen[256] = {0}, rare = 0, count = 0; /* a sample shows which byte to look for */
+    for (size_t row = 0; row < table->count; row += 1 + table->count / 256)
+        for (size_t i = 0; i < table->text_size[row]; i++) seen[(uint8_t)table->text[row][i]]++;
+    for (size_t i = 0; part.at + i < part.end; i++)
+        if (seen[(uint8_t)part.at[i]] < seen[(uint8_t)part.at[rare]]) rare = i;
+    for (size_t row = 0; row < table->count; row++)
+        has_it[row] = lc_contains(table->text[row], table->text_size[row], part, rare);
+    for (size_t i = 0; i < table->stray_count; i++) {
+        const lc_stray *stray = &table->strays[i];
+        has_it[stray->row] |= lc_contains(stray->text, stray->size, part, rare);
+    }
+    for (size_t position = 0; position < table->count; position++)
+        if (has_it[table->order[position]]) rows[count++] = table->order[position];
+    return count;
 }
 
 static inline void lc_lookup_free(lc_lookup *it) {

@@ -55,7 +55,7 @@ typedef struct {
     lc_entry *highest_written;
     lc_entry *repeat; /* a line with the same stamp as that one, from another stream */
     lc_buffer out;
-    uint64_t events, hybrid_events, stray_lines, late, highest_time;
+    uint64_t events, hybrid_events, refusals, stray_lines, late, highest_time;
 } lc_merger;
 
 static inline void lc_chunk_drop(lc_chunk *chunk) {
@@ -203,6 +203,7 @@ static inline lc_merge_status lc_merger_add(lc_merger *merger, uint32_t id, cons
     }
     stream->last_read = entry;
     merger->events++, merger->hybrid_events += line->is_hybrid;
+    merger->refusals += line->is_refusal;
     if (line->time > merger->highest_time) merger->highest_time = line->time;
     if (lc_waiting(stream) > merger->window && !lc_settle_one(merger, stream))
         return LC_MERGE_NO_MEMORY;

@@ -12,8 +12,17 @@
 
 enum { LC_MAX_LINE_SIZE = 1 << 24, LC_EXACT_FLOAT_DIGITS = 15 };
 
-/* The paths to scan for, in this order. The last two serve where the two before them are absent. */
-enum { LC_PATH_NODE, LC_PATH_TIME, LC_PATH_SEND, LC_PATH_RECV, LC_PATH_SEND_2, LC_PATH_RECV_2 };
+/* The paths to scan for, in this order. A second one serves where the first is absent. */
+enum {
+    LC_PATH_NODE,
+    LC_PATH_TIME,
+    LC_PATH_REFUSED,
+    LC_PATH_REFUSED_2,
+    LC_PATH_SEND,
+    LC_PATH_RECV,
+    LC_PATH_SEND_2,
+    LC_PATH_RECV_2
+};
 
 typedef enum { LC_LINE_UNUSUAL, LC_LINE_BLANK, LC_LINE_PROSE, LC_LINE_OBJECT } lc_line_kind;
 
@@ -27,7 +36,8 @@ typedef struct {
     uint32_t first_receive, receive_count;
     uint8_t kind;
     bool has_time, node_is_in_stamp;
-    bool is_hybrid; /* its time is then wall_ms << 16 | counter */
+    bool is_hybrid;  /* its time is then wall_ms << 16 | counter */
+    bool is_refusal; /* it says that a received stamp was refused */
 } lc_line;
 
 typedef struct {
@@ -149,6 +159,8 @@ static inline bool lc_scan_fields(lc_log_scan *scan, lc_json *json, lc_line *lin
     if ((value = lc_given_id(json, LC_PATH_SEND, LC_PATH_SEND_2)) &&
         !lc_scan_name(scan, json, *value, true, &line->send))
         return false;
+    for (unsigned path = LC_PATH_REFUSED; path <= LC_PATH_REFUSED_2; path++)
+        if ((value = lc_given(json, path)) && *value->at == '"') line->is_refusal = true;
     line->first_receive = (uint32_t)scan->receive_count;
     if ((value = lc_given_id(json, LC_PATH_RECV, LC_PATH_RECV_2)) &&
         !lc_scan_receives(scan, json, *value))

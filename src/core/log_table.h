@@ -44,7 +44,7 @@ typedef struct {
     uint32_t *last_row;       /* for each stream */
     size_t stream_count, stream_capacity;
     uint64_t stray_lines; /* kept or not, without blank ones */
-    uint64_t hybrid_events;
+    uint64_t hybrid_events, refusals;
 
     uint32_t *by_rank, *rank; /* the nodes in their order, and each node's place in it */
     uint32_t *history;        /* the rows, node after node by rank */
@@ -124,7 +124,7 @@ static inline bool lc_table_add(lc_table *table, const lc_line *line, const lc_n
         table->stamp[row] = (lc_text_range){line->stamp_start, line->stamp_size};
     }
     table->last_row[reading->stream] = row;
-    table->hybrid_events += line->is_hybrid;
+    table->hybrid_events += line->is_hybrid, table->refusals += line->is_refusal;
     table->count++;
     return true;
 }

@@ -57,6 +57,7 @@ static void test_free(void *block) { memory.live_blocks -= block != NULL, free(b
 #include "log_lookup.h"
 #include "log_merge.h"
 #include "log_reach.h"
+#include "log_request.h"
 #include "log_unwrap.h"
 #include "vector_log.h"
 #undef malloc
@@ -118,8 +119,10 @@ static bool same_name(lc_name a, lc_name b) {
 
 /* The scanner */
 
-static const char *const FLAT[] = {"node", "lamport", "send", "recv", "sent", "received"};
-static const char *const NESTED[] = {"a.node", "a.b.lamport", "m.send", "m.recv", "a.b", "m.é"};
+static const char *const FLAT[] = {"node", "lamport", "refused", "lamport_refused",
+                                   "send", "recv",    "sent",    "received"};
+static const char *const NESTED[] = {"a.node", "a.b.lamport", "refused", "a.b.refused",
+                                     "m.send", "m.recv",      "a.b",     "m.é"};
 static lc_paths paths;
 
 static void set_paths(const char *const *texts) {
@@ -451,6 +454,27 @@ static void check_questions(const lc_table *table, lc_reach *reach, bool is_soun
     }
 }
 
+static void check_request(const lc_lanes *lanes) {
+    const lc_table *view = &lanes->view;
+    size_t count = view->nodes.count, lacking = 0, times_found = 0;
+    uint32_t event = below(view->count), *rows = NEW(uint32_t, view->count);
+    lc_request found =
+        lc_find_request(lanes, event, NEW(uint32_t, count), NEW(lc_task, count), rows);
+    for (size_t i = 0; i < found.count; i++) times_found += rows[i] == event;
+    CHECK(times_found == 1 && lc_unmatched(view, rows, found.count) <= found.count);
+
+    uint32_t *counts = NEW(uint32_t, count);
+    lc_count_lacking(lanes, view->order, view->count, counts);
+    while (count--) lacking += counts[count];
+    CHECK(lacking + lanes->with_value == view->count);
+
+    const char *end = view->text[event] + view->text_size[event];
+    lc_span part = {end - below(view->text_size[event] + 1), end};
+    count = lc_rows_containing(view, part, NEW(bool, view->count), rows);
+    while (count--) times_found += rows[count] == event;
+    CHECK(times_found == 2);
+}
+
 static void check_lanes(const lc_table *table, bool is_sound) {
     lc_paths path = {0};
     unsigned which = below(LC_MAX_PATHS);
@@ -471,6 +495,7 @@ static void check_lanes(const lc_table *table, bool is_sound) {
             CHECK(history[view->number[row] - 1] == row);
             CHECK(table->node[history[0]] == table->node[row]);
         }
+        check_request(&lanes);
         if (DONE(lc_reach_build(view, below(4 * table->count + 1), &reach)))
             check_questions(view, &reach, is_sound);
     }

@@ -45,12 +45,14 @@ class Fields:
         )
         # StampFilter's own names, which a formatter other than ours leaves beside the stamp.
         self._send_2, self._recv_2 = f"{self.lamport}_send", f"{self.lamport}_recv"
+        self._refused = f"{self.lamport}_refused"
         self._has_messages = has_messages
         messages = (self.send, self.recv, self._send_2, self._recv_2) if has_messages else ()
-        self._unique = self.node, *messages[:2], self.lamport, *messages[2:]
+        self._unique = self.node, *messages[:2], self.lamport, *messages[2:], self._refused
         self._are_nested = any("." in path for path in self._unique)
         # In the order that log_scan.h lists
-        self.scanned = tuple(map(encode_path, [self.node, self.lamport, *messages]))
+        scanned = self.node, self.lamport, "refused", self._refused, *messages
+        self.scanned = tuple(map(encode_path, scanned))
         self.before_new_time = f", {json.dumps(self.lamport)}: ".encode()
 
     def values(self, text: str) -> dict[str, Any]:
@@ -81,6 +83,7 @@ class Fields:
         send, recv = (self._send(values), self._recv(values)) if self._has_messages else (None, ())
         record = Record(text.encode(), time, node, send, recv)
         record.is_hybrid = in_stamp is not None and ":" in str(stamp)
+        record.is_refusal = str in (type(values.get("refused")), type(values.get(self._refused)))
         if stamping != STAMPED and self.lamport in values:
             record.stamp_range, record.node_is_in_stamp = self.stamp_range(text), node_is_in_stamp
         return record
