@@ -6,10 +6,9 @@ from io import BytesIO
 from typing import TYPE_CHECKING, Any
 from warnings import catch_warnings, filterwarnings
 
-from .. import HybridStamp
 from ..errors import TraceError
 from ..trace import Trace
-from . import _options
+from . import _options, _times
 from ._output import write
 from ._terminal import Progress
 
@@ -39,11 +38,11 @@ def _picture(path: str) -> str:
     return path
 
 
-def _cut_part(text: str) -> tuple[str | None, int | HybridStamp]:
+def _cut_part(text: str) -> tuple[str | None, _times.Time]:
     node, has_node, number = text.rpartition("=")
     try:
-        return (node, _options.count(number)) if has_node else (None, _options.time(text))
-    except ValueError:
+        return (node, _options.count(number)) if has_node else (None, _times.parse(text))
+    except (ValueError, argparse.ArgumentTypeError):
         raise argparse.ArgumentTypeError(f"expected TIME or NODE=COUNT, got {text!r}") from None
 
 
@@ -53,8 +52,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=_picture, required=True, metavar="FILE", help=".html, .svg or .png")
     add("--highlight", metavar="EVENT", help=f"colour its past and future: {_options.EVENT_HELP}")
     add("--label", default="event", metavar="FIELD", help="to write at each event (default: event)")
-    add("--start", type=_options.time, default=0, metavar="TIME", help="the first time to draw")
-    add("--end", type=_options.time, metavar="TIME", help="the last time to draw")
+    add(
+        "--start",
+        type=_times.parse,
+        default=0,
+        metavar="TIME",
+        help=f"the first time to draw: {_times.HELP}",
+    )
+    add("--end", type=_times.parse, metavar="TIME", help="the last time to draw")
     _options.add_by(parser)
     add(
         "--cut",
@@ -70,10 +75,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
     trace = _options.load_trace(arguments, progress)
+    if not len(trace):
+        raise TraceError("there is no event to draw: the log is empty")
+    highlight, end = arguments.highlight, arguments.end
     options: dict[str, Any] = {
-        "highlight": arguments.highlight,
-        "start": arguments.start,
-        "end": arguments.end,
+        "highlight": None if highlight is None else _options.find(trace, highlight, progress),
+        "start": _times.resolve(trace, arguments.start, is_end=False),
+        "end": None if end is None else _times.resolve(trace, end, is_end=True),
         "label": arguments.label,
         "cut": _cut(trace, arguments.cut) if arguments.cut else None,
     }
@@ -90,7 +98,7 @@ def _cut(trace: Trace, parts: list[tuple[str | None, Any]]) -> dict[Any, int]:
         if name is None:
             if len(parts) > 1:
                 raise TraceError("--cut takes one TIME, or else a NODE=COUNT for each node")
-            return trace.cut(number)
+            return trace.cut(_times.resolve(trace, number, is_end=True))
         nodes = [node for node in totals if str(node) == name]
         if len(nodes) != 1:
             raise TraceError(f"--cut {name}={number}: {len(nodes)} nodes have that name, not one")

@@ -3,23 +3,18 @@
 import argparse
 from typing import Any
 
-from .. import HybridStamp, trace
+from .. import trace
 from ..errors import TraceError
 from ._output import STDOUT
 from ._terminal import Progress
 
-EVENT_HELP = 'TIME@NODE, FILE:LINE, or the text of its "event" field'
+EVENT_HELP = "TIME@NODE, FILE:LINE, its text or a part of it, or FIELD=VALUE"
 
 
 def count(text: str) -> int:
     if not 0 <= (number := int(text)) < 2**63:
         raise ValueError
     return number
-
-
-def time(text: str) -> int | HybridStamp:
-    """A Lamport time, or a hybrid one as WALL_MS:COUNTER."""
-    return HybridStamp.parse(f"{text}@0") if ":" in text else count(text)
 
 
 def _field(text: str) -> tuple[str, str]:
@@ -124,11 +119,23 @@ def reading(arguments: argparse.Namespace, progress: Progress) -> dict[str, Any]
 
 def load_trace(arguments: argparse.Namespace, progress: Progress) -> trace.Trace:
     """With `--by` applied."""
-    return read_trace(arguments, progress).by(arguments.by or "node")
+    log = read_trace(arguments, progress).by(arguments.by or "node")
+    progress.say_all(log._notes_on_field())
+    return log
+
+
+def find(log: trace.Trace, name: str, progress: Progress) -> trace.Event:
+    event, notes = log._search(name)
+    progress.say_all(notes)
+    return event
 
 
 def read_trace(
-    arguments: argparse.Namespace, progress: Progress, *, restamp: bool = False
+    arguments: argparse.Namespace,
+    progress: Progress,
+    *,
+    restamp: bool = False,
+    says_notes: bool = True,
 ) -> trace.Trace:
     format, pattern, run = arguments.format, arguments.pattern, arguments.run_number
     for flag, value in ("--pattern", pattern), ("--run", run):
@@ -142,6 +149,6 @@ def read_trace(
     log = trace.read(
         *arguments.files, format=format, pattern=pattern, run=run, restamp=restamp, **options
     )
-    for note in log.notes:
-        progress.say(note)
+    if says_notes:
+        progress.say_all(log.notes)
     return log

@@ -25,4 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
     trace = _options.load_trace(arguments, progress)
-    write_lines(STDOUT, trace.explain(arguments.a, arguments.b), progress.stop)
+    a, b = (_options.find(trace, name, progress) for name in (arguments.a, arguments.b))
+    write_lines(STDOUT, trace.explain(a, b), progress.stop)
+    if arguments.by is None:
+        progress.say_all(trace._notes_on_chain(a, b))

@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from typing import Self
 
 DELAY_S, REFRESH_S = 0.5, 0.2
@@ -37,6 +38,10 @@ class Progress:
         with self._lock:
             self._show("")
             say(message)
+
+    def say_all(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            self.say(message)
 
     def stop(self) -> None:
         self._stopped.set()

@@ -4,17 +4,24 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ._json_line import Pairs, read_pairs
+from ._json_line import Pairs, read_pairs, values_at
 from .formats import UNWRAPPERS
 from .formats._split_lines import without_leftovers
 from .formats.jsonl import Fields
 
 _HOST_AND_CLOCK = re.compile(r'\(\?<|[^\s{[]+ +{"')  # or a pattern
 _LOOK_AHEAD_BYTES = 2**16
+_LOGURU_TEXT = "record.message"
+_PLAIN_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)  # safe within a command
 
 
-def advise(line: bytes, opening: bytes, fields: Fields, unwrap: str | None) -> str | None:
-    """`opening` is the start of the line's file, or empty if that has had an event."""
+def advise(
+    line: bytes, opening: bytes, fields: Fields, unwrap: str | None, has_events: bool
+) -> str | None:
+    """`opening` is the start of the line's file, or empty if that has had an event.
+
+    With `has_events`, other lines were read as they are, so another path would only fail on those.
+    """
     for other in line[:_LOOK_AHEAD_BYTES], *opening[:_LOOK_AHEAD_BYTES].split(b"\n"):
         for name, unwrapper in UNWRAPPERS.items():
             if name != unwrap and unwrapper.recognises(without_leftovers(other)):
@@ -25,8 +32,22 @@ def advise(line: bytes, opening: bytes, fields: Fields, unwrap: str | None) -> s
             for path in _paths_to(pairs, name):
                 if path != known:
                     found = f'the event has no "{known}" field, but has {path}'
-                    return f"{found}. Read it with --field {name}={path}."
+                    if has_events or (name in fields.given and path == name):
+                        return f"{found}. {_on_layouts(max(known, path, key=len))}"
+                    options = f"--field {name}={path}"
+                    if "event" not in fields.given and any(values_at(pairs, _LOGURU_TEXT)):
+                        options += f" --field event={_LOGURU_TEXT}"
+                    return f"{found}. Read it with {options}."
     return None
+
+
+def _on_layouts(nested: str) -> str:
+    advice = "Logs that are read together need one layout"
+    if not _PLAIN_PATH.fullmatch(parent := nested.rpartition(".")[0]):
+        return f"{advice}."
+    text = f" + {{event: .{_LOGURU_TEXT}}}" if parent == "record.extra" else ""
+    command = f"jq -c '. + .{parent}{text}'"
+    return f"{advice}: flatten the nested ones with {command}, then read all without --field."
 
 
 def looks_like_shiviz(line: bytes) -> bool:

@@ -48,6 +48,18 @@ class Check:
                 )
             yield f"{log.where(row)}: {cause}"
 
+    def refusal(self) -> str | None:
+        """Why the log cannot be questioned, if it cannot."""
+        if (first := next(self.violations(), None)) is None:
+            return None
+        if self._found[0][0] not in (REPEATED, SENT_TWICE):
+            return f"{first}. `lamport check` lists all such faults."
+        return (
+            f"{first}. Was a clock file lost, do two replicas share a node, or is a copy of a "
+            "file given too? Give only the files or lines of one run or replica: "
+            "`lamport check` lists all such faults."
+        )
+
     def summary(self) -> str:
         events, receives = self._log.table.events, self._log.table.receives
         text = f"violations: {len(self._found)}, in {events} events and {receives} receives"

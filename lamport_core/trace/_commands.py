@@ -9,6 +9,7 @@ from .._common import checks
 from .._common.log_lines import STAMPED
 from . import _loading
 from ._checking import Check, Violations
+from ._events import Event
 from ._input import Input, Progress, StrPath, check_choice
 from ._lines import one_line
 from ._merging_files import merged_blocks
@@ -55,9 +56,9 @@ def read(
 
 
 def from_events(
-    dicts: Iterable[Mapping[str, Any]], *, field: Mapping[str, str] | None = None
+    dicts: Iterable[Mapping[str, Any] | Event], *, field: Mapping[str, str] | None = None
 ) -> Trace:
-    """A trace from memory. Each dict is what a line of an event log would be."""
+    """A trace from memory. Each dict is what a line of an event log would be, or an Event."""
     return Trace(*_loading.load_mappings(dicts, field))
 
 

@@ -5,7 +5,10 @@ from typing import Any
 
 from .._common import hybrid
 from .._common.log_lines import Name
+from ._json_line import quote
+from ._lines import one_line
 from ._log import Log
+from .formats.jsonl import field_text
 
 
 class _StoredRow:
@@ -21,6 +24,11 @@ class _StoredRow:
 
     def text(self, row: int) -> Any:
         return self.state["_text"]
+
+    timed_text = text
+
+    def label(self, row: int) -> str:
+        return field_text(json.loads(self.text(row)), "event")
 
     def is_hybrid(self, time: int) -> bool:
         return "_is_hybrid" in self.state
@@ -82,7 +90,8 @@ class Event:
         return self._log.stamp(self._row)
 
     def __repr__(self) -> str:
-        return f"<Event {self} at {self.place}>"
+        text = self._log.label(self._row)
+        return f"<Event {self}{text and ' ' + one_line(quote(text))} at {self.place}>"
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         """Only its own row, in the form that every release reads."""

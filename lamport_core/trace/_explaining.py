@@ -5,7 +5,8 @@ from itertools import pairwise
 
 from .._backend import LogGraph
 from .._common.log_lines import Name
-from ._json_line import quote
+from . import _lanes
+from ._json_line import last_value_at, quote
 from ._log import Log
 
 
@@ -38,7 +39,25 @@ def explain(
         yield f"{first} and {second} are concurrent: {reason}"
         for row, other in (a, b), (b, a):
             yield describe(row)
+            whom = f"node {lane_name(other)}"
+            if log.node(row) == log.node(other):  # then they differ in their lanes
+                rest = lane_name(other).removeprefix(f"{log.node(other)} ")
+                whom = f"the other's events on its own node {rest}"
             if (known := graph.latest_known(row, other)) is not None:
-                yield f"    knows node {lane_name(other)} only up to {log.stamp(known)}"
+                yield f"    knows {whom} only up to {log.stamp(known)}"
             else:
-                yield f"    knows nothing of node {lane_name(other)}"
+                yield f"    knows nothing of {whom}"
+
+
+def notes_on_chain(log: Log, graph: LogGraph, a: int, b: int) -> list[str]:
+    """A chain over whole nodes may lead through a request that only ran beside the two."""
+    paths = _lanes.paths_to_try(log, "task")
+    for earlier, later in pairwise(graph.chain(a, b) or graph.chain(b, a)):
+        if log.node(earlier) == log.node(later) and log.send(earlier) not in log.recv(later):
+            tasks = [[last_value_at(log.text(row), it) for it in paths] for row in (earlier, later)]
+            if tasks[0] != tasks[1]:
+                return [
+                    f"this chain passes to another task at {log.stamp(later)}, which may only "
+                    "have run later. To follow one request, add --by task."
+                ]
+    return []

@@ -1,11 +1,13 @@
 """Finds an event by its name. Each index is built when it is first needed."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
 from .._backend import LogLookup, LogPlaces
 from ..errors import TraceError
+from . import _searching
 from ._json_line import quote
 from ._log import Log
 from ._ordering import as_integer
@@ -13,6 +15,7 @@ from .formats.jsonl import encode_path
 
 # A command names one event or two, and that many searches cost less than the index of all texts.
 _SEARCHES_BEFORE_INDEX = 2
+_STAMP = re.compile(r"[0-9]+(:[0-9]+)?@[^\s.]+")
 
 
 class Finder:
@@ -22,6 +25,26 @@ class Finder:
         self._searches = 0
 
     def find(self, name: str) -> int:
+        if (row := self._exactly(name)) is None:
+            raise self._not_found(name, 'or its "event" text')
+        return row
+
+    def search(self, name: str) -> tuple[int, list[str]]:
+        """As `find`, or else by a part of a line or FIELD=VALUE. Returns notes too."""
+        if (row := self._exactly(name)) is not None:
+            return row, []
+        # A wrong stamp or place must not pass for a part of another: 42@1 of 142@1.
+        is_text = name and not _STAMP.fullmatch(name) and not self._is_place(name)
+        found = _searching.search(self._log, name) if is_text else []
+        if not found:
+            raise self._not_found(name, "a part of its text, or FIELD=VALUE")
+        if len(found) > 1:
+            limit = _searching.MAX_MATCHES
+            count = f"over {limit}" if len(found) > limit else len(found)
+            raise _searching.too_many(self._log, f"{quote(name)} is in {count} events", found)
+        return found[0], [f"{quote(name)} is in {_searching.describe(self._log, found[0])}"]
+
+    def _exactly(self, name: str) -> int | None:
         found = (
             self._with_stamp(name)
             or self._at_place(name)
@@ -30,13 +53,17 @@ class Finder:
             or self._with_written_stamp(name)
         )
         if len(found) > 1:
-            some = ", ".join(f"{self._log.stamp(it)} at {self._log.where(it)}" for it in found[:3])
-            raise TraceError(f"{quote(name)} names {len(found)} events, such as {some}. Pick one.")
-        if not found:
-            raise TraceError(
-                f'no event is {quote(name)}. Name one by TIME@NODE, FILE:LINE or its "event" text.'
-            )
-        return found[0]
+            raise _searching.too_many(self._log, f"{quote(name)} names {len(found)} events", found)
+        return found[0] if found else None
+
+    def _not_found(self, name: str, ways: str) -> TraceError:
+        if not self._log.table.events:
+            return TraceError(f"no event is {quote(name)}: the log is empty")
+        return TraceError(f"no event is {quote(name)}. Name one by TIME@NODE, FILE:LINE, {ways}.")
+
+    def _is_place(self, name: str) -> bool:
+        path, _, digits = name.rpartition(":")
+        return digits.isdigit() and os.path.abspath(path) in map(os.path.abspath, self._log.sources)
 
     def _with_stamp(self, name: str) -> Sequence[int]:
         digits, is_stamp, node = name.partition("@")

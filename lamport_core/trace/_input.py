@@ -13,6 +13,7 @@ from ._ahead import read_ahead
 from ._blocks import Block, Cutter, Unwrapper, scan
 from ._files import (
     CHUNK_BYTES,
+    STDIN,
     Seen,
     chunks_of,
     closed_between_reads,
@@ -125,9 +126,17 @@ class Input:
 
     def notes_on_left_out(self) -> list[str]:
         """A rotation just after the shell has listed a log moves its oldest file to a new name."""
-        for files in self.families:
+        return self._left_out_of(files for files in self.families if len(files) > 1)
+
+    def notes_on_lone_files(self) -> list[str]:
+        """The same for a live file that is given with none of its generations."""
+        lone = [files[0] for files in self.families if len(files) == 1 and files != [STDIN]]
+        return self._left_out_of([path] for path in _rotation.with_generations(lone))
+
+    def _left_out_of(self, families: Iterable[list[str]]) -> list[str]:
+        for files in families:
             with suppress(OSError):
-                beside = _rotation.generations_beside(files[-1]) if len(files) > 1 else []
+                beside = _rotation.generations_beside(files[-1])
                 given = set(map(os.path.realpath, files))
                 if left_out := [it for it in beside if os.path.realpath(it) not in given]:
                     name = os.path.basename(left_out[-1])

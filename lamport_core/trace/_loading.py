@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from operator import index
 from typing import Any
 
@@ -13,10 +13,11 @@ from .._common.log_lines import RESTAMPED, STAMPED, UNDECIDED
 from ..errors import TraceError
 from ._blocks import Block, Piece, scan
 from ._checking import Check
+from ._events import Event
 from ._input import Input
 from ._lines import fault
 from ._log import Log
-from ._ordering import replay
+from ._ordering import UNMATCHED, replay
 from ._reader import Reader
 from .formats import CONVERTERS
 
@@ -39,6 +40,8 @@ def load_files(logs: Input, *, restamp: bool) -> tuple[Log, list[str]]:
     with closing(logs.all_blocks()) as blocks:
         log = fill(logs, reader, blocks)
     notes = reader.notes() + ([] if log.keeps_times else logs.notes_on_order())
+    if not restamp:  # older lines change the answers to questions, but not the order of the rest
+        notes += logs.notes_on_lone_files()
     return log, notes + _put_in_order(log, restamp=restamp)
 
 
@@ -56,8 +59,14 @@ def load_converted(
 
 
 def load_mappings(
-    events: Iterable[Mapping[str, Any]], field: Mapping[str, str] | None
+    events: Iterable[Mapping[str, Any] | Event], field: Mapping[str, str] | None
 ) -> tuple[Log, list[str]]:
+    if isinstance(events, Mapping | str | bytes):
+        raise checks.wrong_type("events", "an iterable of dicts, one for each event", events)
+    first = list(islice(events := iter(events), 1))
+    if field is None and first and isinstance(first[0], Event) and type(first[0]._log) is Log:
+        field = first[0]._log.fields.given
+    events = chain(first, events)
     logs = Input([IN_MEMORY], field, None, "fail", None)
     reader = Reader(logs, LogTable(), UNDECIDED)
     reader.stray_advice = ""
@@ -65,13 +74,14 @@ def load_mappings(
     return log, _put_in_order(log, restamp=False)
 
 
-def _as_pieces(events: Iterable[Mapping[str, Any]]) -> Iterator[Piece]:
-    if isinstance(events, Mapping | str | bytes):
-        raise checks.wrong_type("events", "an iterable of dicts, one for each event", events)
+def _as_pieces(events: Iterable[Mapping[str, Any] | Event]) -> Iterator[Piece]:
     numbered, encode = enumerate(events, 1), json.JSONEncoder(default=_as_json).encode
     while some := list(islice(numbered, 4096)):
         lines = []
         for number, event in some:
+            if isinstance(event, Event):
+                lines.append(event._log.timed_text(event._row))
+                continue
             if not isinstance(event, Mapping):
                 raise checks.wrong_type(f"event {number}", "a dict", event)
             try:
@@ -97,12 +107,10 @@ def _put_in_order(log: Log, *, restamp: bool) -> list[str]:
     table, notes = log.table, []
     if log.keeps_times:
         check = Check(log, window=None)
-        for violation in check.violations():
-            raise TraceError(f"{violation}. `lamport check` lists all such faults.")
+        if refusal := check.refusal():
+            raise TraceError(refusal)
         if check.unmatched:
-            return [
-                f"receives whose send is not in the logs, taken as local events: {check.unmatched}"
-            ]
+            return [f"{UNMATCHED}, taken as local events: {check.unmatched}"]
     else:
         overruled = table.first_overruled() if restamp else None
         notes = replay(log)

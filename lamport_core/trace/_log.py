@@ -32,6 +32,11 @@ class Log:
     def text(self, row: int) -> str:
         return self.table.text(row).decode()
 
+    def timed_text(self, row: int) -> str:
+        """With the time that it has in this sorted log."""
+        opening = None if self.keeps_times else self.fields.before_new_time
+        return self.table.write(0, opening, 1, [row])[0].partition(b"\n")[0].decode()
+
     def where(self, row: int) -> str:
         return "{}:{}".format(*self.place(row))
 

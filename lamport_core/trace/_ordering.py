@@ -5,6 +5,8 @@ from ..errors import TraceError
 from ._json_line import quote
 from ._log import Log
 
+UNMATCHED = "receives whose send is not in the logs"  # how each note on those begins
+
 
 def replay(log: Log) -> list[str]:
     """Set each event's time, and sort by time and then node. Returns notes."""
@@ -18,8 +20,7 @@ def replay(log: Log) -> list[str]:
         # A running service logs the stamp of any sender, whose log need not be here.
         if log.fields.has_own_recv(log.text(row)):
             raise _never_sent(log, row)
-        unmatched = "receives whose send is not in the logs are taken as local events"
-        notes.append(f"{unmatched}, the first at {log.where(row)}")
+        notes.append(f"{UNMATCHED} are taken as local events, the first at {log.where(row)}")
     if waits := table.replay():
         raise _cycle(log, waits)
     return notes

@@ -42,7 +42,13 @@ class Reader:
             self._with_events.add(source)
 
     def notes(self) -> list[str]:
-        return self._left_out + self._notes_on_strays() + self._notes_on_kinds()
+        notes = self._left_out + self._notes_on_strays() + self._notes_on_kinds()
+        if self.sink.refusals:
+            notes.append(
+                f'lines that say a received stamp was "refused": {self.sink.refusals}. Those '
+                "messages are not ordered or linked, so an effect may come before its cause."
+            )
+        return notes
 
     def _notes_on_kinds(self) -> list[str]:
         hybrids, events = self.sink.hybrid_events, self.sink.events
@@ -135,7 +141,10 @@ class Reader:
                 raise fault(name, number, what) from None
             if looks_like_shiviz(line):
                 cause += " Is it for --format shiviz?"
-            if is_stray and (advice := advise(line, opening, self._logs.fields, self._logs.unwrap)):
+            fields, has_events = self._logs.fields, bool(self.sink.events)
+            if is_stray and (
+                advice := advise(line, opening, fields, self._logs.unwrap, has_events)
+            ):
                 cause = advice
             elif is_stray and self._policy == ASK and self.stray_advice:
                 cause += "." * (cause[-1] not in ".?") + self.stray_advice

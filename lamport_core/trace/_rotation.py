@@ -7,7 +7,8 @@ name workers, hosts and parts, so a file is a generation only beside its live fi
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from ..errors import TraceError
 
@@ -70,6 +71,20 @@ def maybe_newest_first(paths: Iterable[str]) -> tuple[str, str] | None:
             return earlier[name][1], path
         earlier[name] = number, path
     return None
+
+
+def with_generations(paths: Iterable[str]) -> Iterator[str]:
+    """Those that have a generation beside them. Each folder is listed once."""
+    rotated: dict[str, set[str]] = {}
+    for path in paths:
+        folder, name = os.path.split(os.path.abspath(path))
+        if folder not in rotated:
+            rotated[folder] = set()
+            with suppress(OSError):
+                generations = map(_generation, os.listdir(folder))
+                rotated[folder] = {live for live, age in generations if age != _LIVE}
+        if name in rotated[folder]:
+            yield path
 
 
 def generations_beside(path: str) -> list[str]:

@@ -3,7 +3,6 @@
 Stored pickles name this module.
 """
 
-from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,14 +12,15 @@ from .._common import checks
 from .._common.log_lines import Name
 from .._common.vectors import Causality
 from ..errors import TraceError
-from . import _exporting, _lanes, _storing
+from . import _exporting, _lanes, _past, _storing
 from ._diagrams.scene import Scene
 from ._events import Event
-from ._explaining import explain
+from ._explaining import explain, notes_on_chain
 from ._finding import Finder
 from ._json_line import quote
 from ._lines import one_line
 from ._log import Log
+from ._ordering import UNMATCHED
 from ._output import Lines
 
 if TYPE_CHECKING:
@@ -138,17 +138,25 @@ class Trace:
         """The events in order, as a dict that pandas, Polars and Arrow take as it is."""
         return _exporting.columns(self._log)
 
-    def to_jsonl(self, *, leading_to: Event | str | None = None) -> Lines:
+    def to_jsonl(
+        self, *, leading_to: Event | str | None = None, whole_request: bool = False
+    ) -> Lines:
         """The lines in order, each with its time, as `lamport order` prints them.
 
         With `leading_to`, only that event's past and then its own line, as `lamport why` does.
+        After `by`, `whole_request` adds the rest of its request, as `--request` does.
         """
         if leading_to is None:
+            if whole_request:
+                raise ValueError("whole_request needs leading_to")
             return Lines(self._log.blocks(), lambda: self._notes)
         row = self._row_of(leading_to)
-        rows = array("I", self._graph.past(row))
-        rows.append(row)
-        return Lines(self._log.blocks_of(rows), lambda: self._notes)
+        rows, notes = _past.select(
+            self._log, self._graph, self._lanes, self._by, row, whole_request=whole_request
+        )
+        # Only the receives among these rows matter, and `select` has counted those.
+        notes[:0] = [it for it in self._notes if not it.startswith(UNMATCHED)]
+        return Lines(self._log.blocks_of(rows), lambda: notes)
 
     def to_shiviz(self) -> Iterator[str]:
         """The lines of a file that ShiViz can open, with vector clocks."""
@@ -222,6 +230,19 @@ class Trace:
         self._views.update(enumerate(state["_events"]))
         for path in state.get("_by", ()):
             self._use_lanes(_lanes.split(self._log, self._lanes, path), path)
+
+    def _search(self, name: str) -> tuple[Event, list[str]]:
+        """For the commands, which also take a part of a line, and then say what they took."""
+        row, notes = self._finder.search(name)
+        return self._events_at([row])[0], notes
+
+    def _notes_on_field(self) -> list[str]:
+        if self._lanes is None or self._by[-1] in _lanes.paths_to_try(self._log, "task"):
+            return []
+        return _past.notes_on_field(self._log, self._lanes, self._by[-1])
+
+    def _notes_on_chain(self, a: Event, b: Event) -> list[str]:
+        return notes_on_chain(self._log, self._graph, self._row_of(a), self._row_of(b))
 
     def _use_lanes(self, lanes: LogLanes, path: str) -> None:
         self._by, self._lanes = (*self._by, path), lanes
