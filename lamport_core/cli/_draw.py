@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
         raise TraceError("there is no event to draw: the log is empty")
     highlight, end = arguments.highlight, arguments.end
     options: dict[str, Any] = {
-        "highlight": None if highlight is None else _options.find(trace, highlight, progress),
+        "highlight": None if highlight is None else trace.search(highlight, on_note=progress.say),
         "start": _times.resolve(trace, arguments.start, is_end=False),
         "end": None if end is None else _times.resolve(trace, end, is_end=True),
         "label": arguments.label,

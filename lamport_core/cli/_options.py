@@ -119,15 +119,10 @@ def reading(arguments: argparse.Namespace, progress: Progress) -> dict[str, Any]
 
 def load_trace(arguments: argparse.Namespace, progress: Progress) -> trace.Trace:
     """With `--by` applied."""
-    log = read_trace(arguments, progress).by(arguments.by or "node")
-    progress.say_all(log._notes_on_field())
+    whole = read_trace(arguments, progress)
+    log = whole.by(arguments.by or "node")
+    progress.say_all(note for note in log.notes if note not in whole.notes)
     return log
-
-
-def find(log: trace.Trace, name: str, progress: Progress) -> trace.Event:
-    event, notes = log._search(name)
-    progress.say_all(notes)
-    return event
 
 
 def read_trace(

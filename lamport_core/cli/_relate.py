@@ -25,7 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
     trace = _options.load_trace(arguments, progress)
-    a, b = (_options.find(trace, name, progress) for name in (arguments.a, arguments.b))
-    write_lines(STDOUT, trace.explain(a, b), progress.stop)
-    if arguments.by is None:
-        progress.say_all(trace._notes_on_chain(a, b))
+    a, b = (trace.search(name, on_note=progress.say) for name in (arguments.a, arguments.b))
+    notes: list[str] = []
+    lines = trace.explain(a, b, on_note=None if arguments.by else notes.append)
+    write_lines(STDOUT, lines, progress.stop)
+    progress.say_all(notes)

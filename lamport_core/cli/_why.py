@@ -41,19 +41,20 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
     from concurrent.futures import ThreadPoolExecutor  # only now, so that others start sooner
 
     trace = _options.read_trace(arguments, progress, says_notes=False)
+    notes: list[str] = []
     try:
         with ThreadPoolExecutor(1) as pool:  # each of the two may take a pass over the text
-            finding = pool.submit(trace._search, arguments.event)
+            finding = pool.submit(trace.search, arguments.event, on_note=notes.append)
             try:
                 trace = trace.by(arguments.by or "task")
             except TraceError:  # no event has the field
                 if arguments.by:
                     raise
-        event, notes = finding.result()
+        event = finding.result()
     except TraceError:
         progress.say_all(trace.notes)  # a skipped line may be the reason
         raise
     lines = trace.to_jsonl(leading_to=event, whole_request=arguments.request)
     with suppress(BrokenPipeError):  # the notes hold for the lines that were read
         write_blocks(arguments.output, lines.blocks(), progress.stop)
-    progress.say_all([*notes, *trace._notes_on_field(), *lines.notes])  # last, to stay in sight
+    progress.say_all([*notes, *lines.notes])  # last, to stay in sight

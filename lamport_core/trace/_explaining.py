@@ -49,15 +49,15 @@ def explain(
                 yield f"    knows nothing of {whom}"
 
 
-def notes_on_chain(log: Log, graph: LogGraph, a: int, b: int) -> list[str]:
+def note_on_chain(log: Log, graph: LogGraph, a: int, b: int) -> str | None:
     """A chain over whole nodes may lead through a request that only ran beside the two."""
     paths = _lanes.paths_to_try(log, "task")
     for earlier, later in pairwise(graph.chain(a, b) or graph.chain(b, a)):
         if log.node(earlier) == log.node(later) and log.send(earlier) not in log.recv(later):
             tasks = [[last_value_at(log.text(row), it) for it in paths] for row in (earlier, later)]
             if tasks[0] != tasks[1]:
-                return [
+                return (
                     f"this chain passes to another task at {log.stamp(later)}, which may only "
                     "have run later. To follow one request, add --by task."
-                ]
-    return []
+                )
+    return None

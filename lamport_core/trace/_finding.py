@@ -29,10 +29,10 @@ class Finder:
             raise self._not_found(name, 'or its "event" text')
         return row
 
-    def search(self, name: str) -> tuple[int, list[str]]:
-        """As `find`, or else by a part of a line or FIELD=VALUE. Returns notes too."""
+    def search(self, name: str) -> tuple[int, str | None]:
+        """As `find`, or else by a part of a line or FIELD=VALUE. That comes with a note."""
         if (row := self._exactly(name)) is not None:
-            return row, []
+            return row, None
         # A wrong stamp or place must not pass for a part of another: 42@1 of 142@1.
         is_text = name and not _STAMP.fullmatch(name) and not self._is_place(name)
         found = _searching.search(self._log, name) if is_text else []
@@ -42,7 +42,7 @@ class Finder:
             limit = _searching.MAX_MATCHES
             count = f"over {limit}" if len(found) > limit else len(found)
             raise _searching.too_many(self._log, f"{quote(name)} is in {count} events", found)
-        return found[0], [f"{quote(name)} is in {_searching.describe(self._log, found[0])}"]
+        return found[0], f"{quote(name)} is in {_searching.describe(self._log, found[0])}"
 
     def _exactly(self, name: str) -> int | None:
         found = (

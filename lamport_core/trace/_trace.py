@@ -3,7 +3,7 @@
 Stored pickles name this module.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from ..errors import TraceError
 from . import _exporting, _lanes, _past, _storing
 from ._diagrams.scene import Scene
 from ._events import Event
-from ._explaining import explain, notes_on_chain
+from ._explaining import explain, note_on_chain
 from ._finding import Finder
 from ._json_line import quote
 from ._lines import one_line
@@ -60,13 +60,27 @@ class Trace:
     @property
     def notes(self) -> tuple[str, ...]:
         """What may mislead, such as lines that matched nothing and receives with no send."""
-        return self._notes
+        if self._lanes is None or self._by[-1] in _lanes.paths_to_try(self._log, "task"):
+            return self._notes
+        return (*self._notes, *_past.notes_on_field(self._log, self._lanes, self._by[-1]))
 
     def find(self, name: str) -> Event:
         """The one event with this "TIME@NODE", "FILE:LINE", "event" text or "send" id."""
         if not isinstance(name, str):
             raise checks.wrong_type("name", "str", name)
         return self._events_at([self._finder.find(name)])[0]
+
+    def search(self, text: str, *, on_note: Callable[[str], object] | None = None) -> Event:
+        """As `find`, or else the one event with this "FIELD=VALUE", or with this within a value.
+
+        Where the text was no exact name, `on_note` is told which event was taken.
+        """
+        if not isinstance(text, str):
+            raise checks.wrong_type("text", "str", text)
+        row, note = self._finder.search(text)
+        if note and on_note:
+            on_note(note)
+        return self._events_at([row])[0]
 
     def by(self, field: str) -> "Trace":
         """This trace, but an event follows only those of its node with the same value in `field`.
@@ -108,10 +122,17 @@ class Trace:
         """
         return self._events_at(self._graph.chain(self._row_of(a), self._row_of(b)))
 
-    def explain(self, a: Event | str, b: Event | str) -> list[str]:
-        """The lines that `lamport relate` prints."""
-        lines = explain(self._log, self._graph, self._row_of(a), self._row_of(b), self._lane_name)
-        return list(map(one_line, lines))
+    def explain(
+        self, a: Event | str, b: Event | str, *, on_note: Callable[[str], object] | None = None
+    ) -> list[str]:
+        """The lines that `lamport relate` prints.
+
+        `on_note` is told if the chain passes from one task to another on a node.
+        """
+        question = self._log, self._graph, self._row_of(a), self._row_of(b)
+        if on_note and (note := note_on_chain(*question)):
+            on_note(note)
+        return list(map(one_line, explain(*question, self._lane_name)))
 
     def past(self, event: Event | str) -> list[Event]:
         """The events that happened before this one, in order."""
@@ -155,7 +176,7 @@ class Trace:
             self._log, self._graph, self._lanes, self._by, row, whole_request=whole_request
         )
         # Only the receives among these rows matter, and `select` has counted those.
-        notes[:0] = [it for it in self._notes if not it.startswith(UNMATCHED)]
+        notes[:0] = [it for it in self.notes if not it.startswith(UNMATCHED)]
         return Lines(self._log.blocks_of(rows), lambda: notes)
 
     def to_shiviz(self) -> Iterator[str]:
@@ -230,19 +251,6 @@ class Trace:
         self._views.update(enumerate(state["_events"]))
         for path in state.get("_by", ()):
             self._use_lanes(_lanes.split(self._log, self._lanes, path), path)
-
-    def _search(self, name: str) -> tuple[Event, list[str]]:
-        """For the commands, which also take a part of a line, and then say what they took."""
-        row, notes = self._finder.search(name)
-        return self._events_at([row])[0], notes
-
-    def _notes_on_field(self) -> list[str]:
-        if self._lanes is None or self._by[-1] in _lanes.paths_to_try(self._log, "task"):
-            return []
-        return _past.notes_on_field(self._log, self._lanes, self._by[-1])
-
-    def _notes_on_chain(self, a: Event, b: Event) -> list[str]:
-        return notes_on_chain(self._log, self._graph, self._row_of(a), self._row_of(b))
 
     def _use_lanes(self, lanes: LogLanes, path: str) -> None:
         self._by, self._lanes = (*self._by, path), lanes

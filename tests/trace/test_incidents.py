@@ -192,3 +192,16 @@ def test_events_show_their_text_and_make_a_trace():
     assert again.chain("order 1", "got 1") == list(again.events)
     stored = pickle.loads(pickle.dumps(trace.from_events([{"node": 1, "event": "x"}]).events))
     assert repr(stored[0]) == repr(trace.from_events(stored).find("x"))
+
+
+def test_python_gets_the_notes_that_the_commands_print():
+    Path("log").write_text(FAILURE)
+    log, notes = trace.read("log"), []
+    assert log.search("GET /1", on_note=notes.append) is log.find("2@2")
+    assert notes == []
+    assert log.search("order=17", on_note=notes.append) is log.find("5@1")
+    log.explain("1@1", "7@1", on_note=notes.append)
+    assert notes[0] == '"order=17" is in 5@1 at log:6 "failed"'
+    assert notes[1].startswith("this chain passes to another task at 7@1")
+    assert log.by("task").notes == log.notes == ()
+    assert log.by("rid").notes[0].startswith("sends and receives need rid")

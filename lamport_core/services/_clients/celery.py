@@ -46,6 +46,8 @@ def _stamp_headers(message: Any) -> list[tuple[str, str | bytes]]:
 
 def _hook_arrivals(sender: Any, **_: Any) -> None:
     """A run's task begins when its message arrives, which Celery logs before any signal."""
+    if (clock := getattr(sender.app, CLOCK, None)) is None:
+        return
 
     def start_strategy(
         name: str, original: Callable[..., Any], /, *given: Any, **options: Any
@@ -59,9 +61,8 @@ def _hook_arrivals(sender: Any, **_: Any) -> None:
 
         return handle_in_task
 
-    if (clock := getattr(sender.app, CLOCK, None)) is not None:
-        for task in sender.app.tasks.values():
-            wrap_method(task, "start_strategy", partial(start_strategy, task.name))
+    for task in sender.app.tasks.values():
+        wrap_method(task, "start_strategy", partial(start_strategy, task.name))
 
 
 def _received(request: Any, **_: Any) -> None:
