@@ -109,14 +109,20 @@ def resurrection():
     assert saved[0].pop()[0] == Stamp(1, 0)
 
 
-def no_memory():
-    """Whichever allocation fails, each accepted message is delivered once."""
+def allocation_hooks():
     try:
         from _testcapi import remove_mem_hooks, set_nomemory
     except ImportError:
         skip("this interpreter cannot make allocations fail")
     if lamport_core.BACKEND == "pure":
         skip("Python code can fail between any two steps")
+    gc.disable()  # a collection allocates too, and prints its own failure
+    return set_nomemory, remove_mem_hooks
+
+
+def no_memory():
+    """Whichever allocation fails, each accepted message is delivered once."""
+    set_nomemory, remove_mem_hooks = allocation_hooks()
     stamps = [Stamp(time, 0) for time in range(1, 3001)]
     failures = 0
     for nth in [*range(40), *range(40, 3000, 97)]:
@@ -141,12 +147,7 @@ def no_memory():
 
 def no_memory_for_a_batch():
     """Whichever allocation fails, a batch is read whole or not at all."""
-    try:
-        from _testcapi import remove_mem_hooks, set_nomemory
-    except ImportError:
-        skip("this interpreter cannot make allocations fail")
-    if lamport_core.BACKEND == "pure":
-        skip("Python code can fail between any two steps")
+    set_nomemory, remove_mem_hooks = allocation_hooks()
     stamps, payloads = make_stamps(1, 400, 0), [b"payload"] * 400
     data, failures = pack_batch(stamps, payloads), 0
     for call, arguments in [
@@ -170,12 +171,7 @@ def no_memory_for_a_batch():
 
 def no_memory_in_causal_order():
     """Whichever allocation fails, each message is delivered once when all are offered again."""
-    try:
-        from _testcapi import remove_mem_hooks, set_nomemory
-    except ImportError:
-        skip("this interpreter cannot make allocations fail")
-    if lamport_core.BACKEND == "pure":
-        skip("Python code can fail between any two steps")
+    set_nomemory, remove_mem_hooks = allocation_hooks()
     messages = [("a", VectorStamp({"a": count}), count) for count in range(3000, 0, -1)]
     failures = 0
     for nth in [*range(20), *range(20, 3000, 197)]:
