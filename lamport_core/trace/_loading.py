@@ -20,6 +20,7 @@ from ._log import Log
 from ._ordering import UNMATCHED, replay
 from ._reader import Reader
 from .formats import CONVERTERS
+from .formats.jsonl import Fields
 
 IN_MEMORY = "<events>"
 
@@ -70,17 +71,26 @@ def load_mappings(
     logs = Input([IN_MEMORY], field, None, "fail", None)
     reader = Reader(logs, LogTable(), UNDECIDED)
     reader.stray_advice = ""
-    log = fill(logs, reader, ((0, scan(it, logs.fields.scanned)) for it in _as_pieces(events)))
-    return log, _put_in_order(log, restamp=False)
+    pieces = _as_pieces(events, logs.fields)
+    log = fill(logs, reader, ((0, scan(it, logs.fields.scanned)) for it in pieces))
+    return log, reader.notes() + _put_in_order(log, restamp=False)
 
 
-def _as_pieces(events: Iterable[Mapping[str, Any] | Event]) -> Iterator[Piece]:
+def _timed_text(event: Event, fields: Fields) -> str:
+    text: str = event._log.timed_text(event._row)
+    if type(event._log) is Log or fields.lamport in fields.values(text):
+        return text
+    # An event that was unpickled has only its line as it was read.
+    return f"{text[:-1]}{fields.before_new_time.decode()}{event.time}}}"
+
+
+def _as_pieces(events: Iterable[Mapping[str, Any] | Event], fields: Fields) -> Iterator[Piece]:
     numbered, encode = enumerate(events, 1), json.JSONEncoder(default=_as_json).encode
     while some := list(islice(numbered, 4096)):
         lines = []
         for number, event in some:
             if isinstance(event, Event):
-                lines.append(event._log.timed_text(event._row))
+                lines.append(_timed_text(event, fields))
                 continue
             if not isinstance(event, Mapping):
                 raise checks.wrong_type(f"event {number}", "a dict", event)

@@ -11,10 +11,13 @@ from ..errors import TraceError
 from . import _lanes
 from ._json_line import last_value_at, quote
 from ._log import Log
+from .formats.jsonl import whole
 
 MAX_MATCHES = 1000  # a search stops past this many, since one is all that it can use
 _LISTED = 3
 _NEVER_ESCAPED = re.compile(r"[ !#-%(-*,-.0-;?-\[\]-_a-~]+")  # by the usual writers of JSON
+# A float stands both as the line spells it and by its value: 19.90 and 19.9, or 17.0 and 17.
+_decode = json.JSONDecoder(parse_float=lambda text: [text, whole(float(text))]).decode
 
 
 def search(log: Log, text: str) -> list[int]:
@@ -22,12 +25,15 @@ def search(log: Log, text: str) -> list[int]:
     path, is_pair, value = text.partition("=")
 
     def has_pair(row: int) -> bool:
-        pairs = _leaves(log.values(row))
+        pairs = _leaves(_decode(log.text(row)))
         return any(it == value and f".{key}".endswith(f".{path}") for key, it in pairs)
 
     def has_part(row: int) -> bool:
+        line = log.text(row)
         in_strays = text in log.table.strays(row).decode(errors="replace")
-        return in_strays or any(text in it for _, it in _leaves(log.values(row)))
+        if in_strays or (text not in line and "\\" not in line):  # decoding costs far more
+            return in_strays
+        return any(text in it for _, it in _leaves(_decode(line)))
 
     if is_pair:
         rows = _candidates(log, value)

@@ -127,10 +127,10 @@ class Trace:
     ) -> list[str]:
         """The lines that `lamport relate` prints.
 
-        `on_note` is told if the chain passes from one task to another on a node.
+        Before any `by`, `on_note` is told if the chain passes from one task to another on a node.
         """
         question = self._log, self._graph, self._row_of(a), self._row_of(b)
-        if on_note and (note := note_on_chain(*question)):
+        if on_note and not self._by and (note := note_on_chain(*question)):
             on_note(note)
         return list(map(one_line, explain(*question, self._lane_name)))
 
@@ -170,7 +170,7 @@ class Trace:
         if leading_to is None:
             if whole_request:
                 raise ValueError("whole_request needs leading_to")
-            return Lines(self._log.blocks(), lambda: self._notes)
+            return Lines(self._log.blocks(), lambda: self.notes)
         row = self._row_of(leading_to)
         rows, notes = _past.select(
             self._log, self._graph, self._lanes, self._by, row, whole_request=whole_request
@@ -220,7 +220,7 @@ class Trace:
 
         scene = self._scene(highlight, start, end, label, cut)
         lane_of = self._log.node if self._lanes is None else self._lanes.lane
-        return page(scene, lane_of, self._by, self._notes)
+        return page(scene, lane_of, self._by, self.notes)
 
     def _repr_html_(self) -> str:
         """How a notebook shows a trace."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from engines import using
+from test_diagrams import data_of
 from test_why import SHOP, random_events, texts
 
 from lamport_core import TraceError, trace
@@ -194,7 +195,8 @@ def test_events_show_their_text_and_make_a_trace():
     assert repr(stored[0]) == repr(trace.from_events(stored).find("x"))
 
 
-def test_python_gets_the_notes_that_the_commands_print():
+def test_python_gets_the_notes_that_the_commands_print(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     Path("log").write_text(FAILURE)
     log, notes = trace.read("log"), []
     assert log.search("GET /1", on_note=notes.append) is log.find("2@2")
@@ -205,3 +207,28 @@ def test_python_gets_the_notes_that_the_commands_print():
     assert notes[1].startswith("this chain passes to another task at 7@1")
     assert log.by("task").notes == log.notes == ()
     assert log.by("rid").notes[0].startswith("sends and receives need rid")
+    assert log.by("rid").to_jsonl().notes == log.by("rid").notes
+    assert "sends and receives need rid" in str(data_of(log.by("rid").to_html())[0])
+
+
+@pytest.mark.parametrize("text", ["amount=19.90", "amount=19.9", "19.90", "t=1e-5", "order=17"])
+def test_a_float_is_found_as_the_log_spells_it_and_by_its_value(lamport, text):
+    charge = '{"lamport":"1@1","amount":19.90,"t":1e-5,"order":17.0}\n'
+    assert lamport("why", text, "log", log=charge + line("2@1", "a", "x"))[:2] == (0, charge)
+
+
+@pytest.mark.parametrize("is_escaped", [False, True])
+def test_text_with_no_ascii_is_found(lamport, is_escaped):
+    failed = json.dumps({"lamport": "1@1", "event": "支付失败了"}, ensure_ascii=is_escaped) + "\n"
+    assert lamport("why", "支付失败", "log", log=failed + line("2@1", "a", "x"))[:2] == (0, failed)
+
+
+def test_stored_events_of_an_unstamped_log_keep_their_times():
+    events = [{"node": 1, "send": 1}, {"node": 2, "recv": 1}, {"node": 2}]
+    stored = pickle.loads(pickle.dumps(trace.from_events(events).future("1@1")))
+    assert list(map(str, trace.from_events(stored).events)) == ["2@2", "3@2"]
+
+
+def test_events_in_memory_get_the_note_on_a_refused_stamp():
+    (note,) = trace.from_events([{"lamport": "1@1", "refused": "x"}]).notes
+    assert "refused" in note
