@@ -19,11 +19,12 @@ class ForkGuard:
     def warn_of_fork(self, stacklevel: int = 3, message: str = error_messages.FORKED) -> None:
         # The lock ensures that only one thread warns. If a filter turns the warning into an
         # exception, the next call warns again.
-        _ = self.lock.acquired
+        lock = self.lock
+        _ = lock.acquired
         try:
             forked, self.forked = self.forked, False
         finally:
-            self.lock.release()
+            lock.release()
         if forked:
             try:
                 warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
@@ -36,7 +37,8 @@ _guards: "WeakSet[ForkGuard]" = WeakSet()
 
 
 def _after_fork() -> None:
-    # A thread that held a lock at the fork is not in the child to release it.
+    # A thread that held a lock at the fork is not in the child to release it. One that an
+    # earlier hook started may hold it now, so each user releases the very lock that it took.
     for guard in _guards:
         guard.lock = Lock()
         guard.forked = True

@@ -20,7 +20,8 @@ class Counter(ForkGuard):
 
     def advance(self, remote: int, events: int, before: list[int] | None = None) -> int:
         """time = max(time, remote) + events. Returns the new time; before[0] gets the old one."""
-        _ = self.lock.acquired
+        lock = self.lock
+        _ = lock.acquired
         try:
             seen = self.time
             time = (remote if remote > seen else seen) + events
@@ -30,14 +31,15 @@ class Counter(ForkGuard):
                     before[0] = seen
                 return time
         finally:
-            self.lock.release()
+            lock.release()
         if remote - seen > self.max_jump:
             raise error_messages.jump(remote, seen, self.max_jump)
         raise error_messages.overflow(seen, self.limit)
 
     def set_time(self, time: int) -> None:
-        _ = self.lock.acquired
+        lock = self.lock
+        _ = lock.acquired
         try:
             self.time = time
         finally:
-            self.lock.release()
+            lock.release()

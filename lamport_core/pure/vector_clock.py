@@ -69,10 +69,11 @@ def _advance(clock: VectorClock, remote: VectorStamp, is_event: bool) -> VectorS
     while True:
         seen = clock._latest
         latest = after_event(seen, remote, clock._node) if is_event else seen | remote
-        _ = guard.lock.acquired
+        lock = guard.lock
+        _ = lock.acquired
         try:
             if clock._latest is seen:
                 clock._latest = latest
                 return latest
         finally:
-            guard.lock.release()
+            lock.release()

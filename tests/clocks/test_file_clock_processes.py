@@ -168,6 +168,25 @@ def test_a_thread_that_an_earlier_fork_hook_starts_may_tick(python):
     assert python("-c", code) == "900\n"
 
 
+@needs_fork
+@pytest.mark.parametrize(
+    "clock", ["FileClock('clock', 7)", "LamportClock(7)", "HybridClock(7)", "VectorClock(7)"]
+)
+def test_our_fork_hook_may_run_at_any_point_of_such_a_thread(python, clock):
+    code = f"""if True:
+        import sys, warnings, lamport_core
+        from lamport_core._common import fork_guard
+        def hook_before_each_line(frame, event, argument):
+            fork_guard._after_fork()
+            return hook_before_each_line
+        warnings.simplefilter("ignore")
+        clock = lamport_core.{clock}
+        sys.settrace(hook_before_each_line)
+        print(clock.tick() < clock.tick())
+    """
+    assert python("-c", code) == "True\n"
+
+
 @both_kinds_long
 def test_kill_9_at_any_moment(kind, lib, spawn, tmp_path):
     chance, highest, open_clock = random.Random(4), {}, opener(kind, lib)
