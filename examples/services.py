@@ -185,9 +185,11 @@ def main(folder: Path) -> None:
     lines = map(json.loads, Path("worker.jsonl").read_text().splitlines())
     error = next(f"{it['lamport']}@worker" for it in lines if it["level"] == "ERROR")
     print("$ lamport why", error, *logs)
-    why = subprocess.check_output([sys.executable, "-m", "lamport_core", "why", error, *logs])
-    for line in map(json.loads, why.splitlines()):
+    command = [sys.executable, "-m", "lamport_core", "why", error, *logs]
+    why = subprocess.run(command, capture_output=True, text=True, check=True)
+    for line in map(json.loads, why.stdout.splitlines()):
         print(f"{line['node']:7}{line['event']}")
+    print(why.stderr, end="")
 
 
 if __name__ == "__main__":

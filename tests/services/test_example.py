@@ -28,10 +28,13 @@ def test_each_service_has_at_most_five_lines_of_ours():
 def test_why_gives_the_lines_of_the_bad_order_and_of_no_other(python, tmp_path):
     for name in "flask", "fastapi", "sqlalchemy":
         import_or_skip(name)
-    command, *shown = python(EXAMPLE, "logs").splitlines()
+    command, *shown, note = python(EXAMPLE, "logs").splitlines()
     error, logs = command.split()[3], sorted((tmp_path / "logs").glob("*.jsonl"))
-    why = list(map(json.loads, python("-m", "lamport_core", "why", error, *logs).splitlines()))
-    assert shown == [f"{line['node']:7}{line['event']}" for line in why]
+    assert note == "lamport: 1 more line of this request is not in its past: add --request"
+    request = python("-m", "lamport_core", "why", "--request", error, *logs).splitlines()
+    request = [f"{line['node']:7}{line['event']}" for line in map(json.loads, request)]
+    request.remove("shop   200 for POST /orders/217")
+    assert request == shown
     assert [re.sub(r"127[\d.:]+|\[.*\]", "", line) for line in shown] == [
         "shop   POST /orders/217",
         "shop   order 217 is for XX",
