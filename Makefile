@@ -15,10 +15,10 @@ C_SEEDS := $(sort $(wildcard tests/c/seeds/*))
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
 
+# Many tests wait on servers and timers, so more of them run at once than there are cores.
 test: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-test-optional
-	LAMPORT_NEEDS_OPTIONAL=1 $(BIN)/pytest -n 2 --dist worksteal -p no:benchmark $(ARGS)
+	LAMPORT_NEEDS_OPTIONAL=1 $(BIN)/pytest -n 4 --dist worksteal -p no:benchmark $(ARGS)
 
-# These mostly wait, so more of them run at once than there are cores.
 test-slow: $(VENV)/.built $(VENV)/.extra-test $(VENV)/.group-test-optional
 	LAMPORT_NEEDS_OPTIONAL=1 $(BIN)/pytest -n 4 --dist worksteal -p no:benchmark -m slow $(ARGS)
 
