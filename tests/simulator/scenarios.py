@@ -258,9 +258,10 @@ def late_expiry(run):
     waiter.lock("a")
     world.run_for(run.rng.random())
     holder.connection.go_dark(run.lease_s + 0.4)
-    world.run_for(run.lease_s - 0.4)
+    # The last renewal may be 0.4 s old already, and the waiter's clock may run fast.
+    world.run_for(run.lease_s - 0.6)
     waiter.connection.up.extra_delay_s = 1.2
-    world.run_for(2)
+    world.run_for(2.2)
     waiter.connection.up.extra_delay_s = 0
     world.check(holder.holding and not waiter.grants, "an expiry beat a renewal")
     run.settle(5)
