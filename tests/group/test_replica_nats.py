@@ -10,6 +10,7 @@ import signal
 import pytest
 from groups import asynchronous, joined
 from helpers import ROOT, needs_unix
+from nats.aio.client import Client
 from replicas import PADDING, Journal
 from streams import jetstream, token_of
 
@@ -60,6 +61,25 @@ async def test_a_newcomer_starts_from_the_latest_snapshot(nats_url, name, trim):
         entries, others = await stored_snapshots(js, name)
         assert (len(entries), others) == (2, 0)
         assert ((await js.stream_info(f"lamport_{name}")).state.first_seq > 1) == trim
+
+
+@asynchronous
+async def test_a_consumer_that_comes_with_an_empty_reply_is_made_again(nats_url, name, monkeypatch):
+    await fill(NatsGroup(0, nats_url, name), numbers(5))
+    process_message, emptied = Client._process_msg, set()
+
+    def empty_the_first_for_each_stream(client, sid, subject, reply, data, headers):
+        if b"consumer_create_response" in data:
+            fields = json.loads(data)
+            if fields["stream_name"] not in emptied:
+                emptied.add(fields["stream_name"])
+                data = json.dumps({"type": fields["type"]}).encode()
+        return process_message(client, sid, subject, reply, data, headers)
+
+    monkeypatch.setattr(Client, "_process_msg", empty_the_first_for_each_stream)
+    newcomer = await fill(NatsGroup(0, nats_url, name), ["new"])
+    assert newcomer.words == [*numbers(5), "new"]
+    assert emptied == {f"lamport_{name}", f"OBJ_lamport_{name}"}
 
 
 @asynchronous

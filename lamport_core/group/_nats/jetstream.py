@@ -15,6 +15,7 @@ from ...protocols._stream.server import Reply, Request
 
 MAX_BATCH = 10**6  # more than fit in a pull's bytes
 CONSUMER_IDLE_S = 2 * server.PULL_EXPIRES_S  # after which the server removes a consumer
+EMPTY_REPLY = "the server's reply was empty"
 
 
 def _nanoseconds(seconds: float) -> int:
@@ -121,7 +122,10 @@ class JetStream:
             return server.Stored(stored["seq"], b64decode(stored.get("data") or ""))
         if "state" in fields:
             return self._info(fields, max_payload)
-        return server.Consumer(fields["name"], fields["config"].get("max_batch") or MAX_BATCH)
+        if "config" in fields:
+            return server.Consumer(fields["name"], fields["config"].get("max_batch") or MAX_BATCH)
+        # A cluster whose servers restart can answer so when asked for a consumer.
+        return server.Refusal(server.NO_RESPONDERS, EMPTY_REPLY)
 
     def _info(self, fields: dict[str, Any], max_payload: int) -> server.Info:
         config, state = fields["config"], fields["state"]

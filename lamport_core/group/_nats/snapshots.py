@@ -27,6 +27,7 @@ from ...protocols._stream import refusals
 from ...protocols._stream.server import Refusal
 from .._engine import Engine, log
 from .connection import NETWORK_ERRORS, stop
+from .jetstream import EMPTY_REPLY
 from .transport import NatsTransport
 
 CHUNK_BYTES = 2**17
@@ -43,7 +44,10 @@ class _Context(JetStreamContext):
     subscription: JetStreamContext.PushSubscription | None = None
 
     async def subscribe(self, *arguments: Any, **options: Any) -> JetStreamContext.PushSubscription:
-        self.subscription = await super().subscribe(*arguments, **options)
+        try:
+            self.subscription = await super().subscribe(*arguments, **options)
+        except TypeError as error:  # nats-py builds its ConsumerInfo even from no fields
+            raise ConnectionError(EMPTY_REPLY) from error
         return self.subscription
 
 
