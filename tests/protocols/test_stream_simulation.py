@@ -21,6 +21,7 @@ from lamport_core.protocols._stream import (
     opening,
     outbox,
     reader,
+    server,
     state,
     state_tracker,
     trimming,
@@ -37,6 +38,16 @@ def test_every_promise_is_kept_under_every_fault():
     expected += ["skipped ahead", "reading failed", "lock granted", "message acknowledged"]
     expected += ["fenced out", "lock not free", "node reused", "purge"]
     assert [what for what in expected if seen[what] < 3] == []
+
+
+def test_a_consumer_that_is_replaced_is_deleted():
+    """Or else it would go on sending every record, which can fill a slow link."""
+    to_server = link.Link(0, "lamport_test", 60, 0)
+    records = reader.Reader(to_server, 0, on_record=None, on_history_lost=None, fail=None)
+    for reply in server.Info(1, 2, "today", 1, 2**20, True), server.Consumer("first", 100):
+        to_server.on_reply(to_server.outgoing[-1][0], reply)
+    records.on_delivery(server.Delivery("first", 2, 2, 0, 0, b"the one before was lost"))
+    assert to_server.outgoing[-1][1] == server.DeleteConsumer("first")
 
 
 def test_a_member_that_is_behind_hears_two_others_disagree():

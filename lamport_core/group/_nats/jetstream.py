@@ -124,7 +124,8 @@ class JetStream:
             return self._info(fields, max_payload)
         if "config" in fields:
             return server.Consumer(fields["name"], fields["config"].get("max_batch") or MAX_BATCH)
-        # A cluster whose servers restart can answer so when asked for a consumer.
+        # A cluster whose servers restart can answer so when asked for a consumer. The reply to
+        # deleting one also ends here, and nobody waits for that.
         return server.Refusal(server.NO_RESPONDERS, EMPTY_REPLY)
 
     def _info(self, fields: dict[str, Any], max_payload: int) -> server.Info:

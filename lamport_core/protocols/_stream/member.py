@@ -334,9 +334,9 @@ class Member:
                     f"{outbox.unconfirmed_messages} of its messages may be lost, and any locks of "
                     "its own come free when its lease ends."
                 )
-        self._tracker.reader.delete_consumer()
+        self._tracker.reader.close()
         if self._deliveries and self._deliveries.reader:
-            self._deliveries.reader.delete_consumer()
+            self._deliveries.reader.close()
         self.phase = "left"
         link.events.append(Left())
 

@@ -75,19 +75,16 @@ class Reader:
         self._replace_consumer()
 
     def close(self) -> None:
-        """The server removes the consumer by itself."""
+        """The server would remove the consumer by itself in the end. But until then its open pulls
+        send copies of every record, and an account may allow only a few consumers."""
+        if self._consumer:
+            self._link.send(DeleteConsumer(self._consumer.name))
         if self._call:
             self._call.cancel()
         while self._pulls:
             self._end_pull(self._pulls[0])
         self._call = self._consumer = None
         self._must_replace = self.is_verified = False
-
-    def delete_consumer(self) -> None:
-        """An account may allow only a few, and short-lived members would soon use them up."""
-        if self._consumer:
-            self._link.send(DeleteConsumer(self._consumer.name))
-        self.close()
 
     def pause(self) -> None:
         """Ask for no more. What was asked for still arrives."""
