@@ -14,7 +14,8 @@ from ._engine import Engine, log, wait_for_next
 from ._transport import LockRequest
 
 GRACE_S = 1.0  # how long a leaving member lets a task finish its block
-REQUESTS_PER_LOOP_RUN = 100  # more wait their turn, so that heartbeats and leases go on
+# Of requests, and of releases. More wait their turn, so that heartbeats and leases go on.
+SLOTS_PER_LOOP_RUN = 100
 ANSWER_S = 2.0  # a shorter wait_s still waits this long to learn whether the lock is free
 
 
@@ -37,7 +38,8 @@ class Holders:
         self._holders: dict[asyncio.Task[object], _Holder] = {}
         self._held: dict[Stamp, LockRequest] = {}  # by token, until the block ends
         self._holder_ended = asyncio.Event()
-        self._request_slots = asyncio.Semaphore(REQUESTS_PER_LOOP_RUN)
+        self._request_slots = asyncio.Semaphore(SLOTS_PER_LOOP_RUN)
+        self._release_slots = asyncio.Semaphore(SLOTS_PER_LOOP_RUN)
         self._leaving_task: asyncio.Task[object] | None = None
 
     def sure_for_s(self, token: Stamp) -> float:
@@ -63,8 +65,7 @@ class Holders:
             raise RuntimeError(
                 f"this task already holds the lock {name!r}, and would wait for ever"
             )
-        await self._request_slots.acquire()
-        engine.loop.call_soon(self._request_slots.release)
+        await self._take_slot(self._request_slots)
         self._check_may_enter(task)
         request = LockRequest(name, tell_if_blocked=wait_s is not None)
         engine.transport.request_lock(request)
@@ -88,8 +89,7 @@ class Holders:
                     del self._held[token]
                     self._exit(holder, name)
             finally:
-                if engine.phase == "open":
-                    engine.transport.release_lock(request)
+                await self._release(request)
             if release_wait_s != 0:
                 await self._wait_for_release(request, release_wait_s)
         finally:
@@ -106,6 +106,19 @@ class Holders:
                 f"{engine.who} cannot be sure that it held the lock {name!r} to the end of its "
                 "block, as the group has not answered"
             )
+
+    async def _take_slot(self, slots: asyncio.Semaphore) -> None:
+        await slots.acquire()
+        self._engine.loop.call_soon(slots.release)
+
+    async def _release(self, request: LockRequest) -> None:
+        engine = self._engine
+        try:
+            if engine.phase == "open":
+                await self._take_slot(self._release_slots)
+        finally:  # a task that is cancelled as it waits must not keep the lock
+            if engine.phase == "open":
+                engine.transport.release_lock(request)
 
     async def _wait_for_release(self, request: LockRequest, wait_s: float | None) -> None:
         engine = self._engine

@@ -151,6 +151,34 @@ async def test_a_request_that_times_out_acts_as_a_release(make):
         assert first < await waiting < await enter(b)
 
 
+@pytest.mark.parametrize("then", ["wait", "cancel", "leave"])
+@asynchronous
+async def test_many_releases_at_once_take_turns_and_all_arrive(make, then):
+    async def hold(name):
+        async with a.lock(name):
+            held.add(name)
+            await may_release.wait()
+
+    names, held, may_release, released = [str(n) for n in range(400)], set(), asyncio.Event(), []
+    async with joined(*make(2)) as (a, b):
+        real_release = a._transport.release_lock
+        a._transport.release_lock = lambda request: (released.append(1), real_release(request))
+        tasks = [asyncio.create_task(hold(name)) for name in names]
+        while len(held) < len(names):
+            await asyncio.sleep(0.01)
+        may_release.set()
+        await asyncio.sleep(0)
+        assert len(released) == _holders.SLOTS_PER_LOOP_RUN
+        if then == "cancel":
+            for task in tasks:
+                task.cancel()
+        elif then == "leave":
+            await a.__aexit__(None, None, None)
+        await asyncio.wait(tasks)
+        assert all(task.cancelled() or task.exception() is None for task in tasks)
+        await asyncio.gather(*(enter(b, name) for name in names))
+
+
 @pytest.fixture
 def short_grace(monkeypatch):
     for module in _group, _holders:
