@@ -10,7 +10,7 @@ C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 C_SEEDS := $(sort $(wildcard tests/c/seeds/*))
 
-.PHONY: run test test-slow test-browser bench bench-logs bench-diagram bench-groups bench-locks bench-replicas contention contention-figures bench-check lint test-c fuzz simulate chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel check-test-wheels clean
+.PHONY: run test test-slow test-browser bench bench-logs bench-diagram bench-groups bench-locks bench-replicas contention contention-figures bench-check lint test-c fuzz simulate chaos test-aarch64 test-aarch64-python test-windows check-msvc test-wheel test-newest check-test-wheels clean
 
 run: $(VENV)/.built
 	@$(BIN)/lamport order $(LOGS)
@@ -132,6 +132,10 @@ check-msvc:
 # KIND is native, pure or sanitized.
 test-wheel:
 	.ci/test-wheel $(or $(KIND),native) $(PYTHON) $(ARGS)
+
+# The whole suite from wheels, on the newest CPython and the newest free-threaded one.
+test-newest:
+	.ci/run whole-3.15 whole-3.14t
 
 check-test-wheels: $(VENV)/.group-release
 	$(BIN)/python .ci/check-test-wheels.py $(ARGS)
