@@ -21,10 +21,8 @@ from lamport_core import trace
 
 needs_sigstop = pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs SIGSTOP")
 
-# A shell leaves Ctrl-C ignored in what it starts in the background.
 COMMAND = """
 import signal, sys, lamport_core.cli
-signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.exit(lamport_core.cli.main())
 """
 if sys.platform == "win32":
