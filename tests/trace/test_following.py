@@ -22,7 +22,7 @@ from lamport_core import trace
 needs_sigstop = pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs SIGSTOP")
 
 COMMAND = """
-import signal, sys, lamport_core.cli
+import sys, lamport_core.cli
 sys.exit(lamport_core.cli.main())
 """
 if sys.platform == "win32":
