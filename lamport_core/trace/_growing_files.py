@@ -25,6 +25,10 @@ class Truncated(Exception):
     """A file no longer has what was read from it, though it may have grown again."""
 
 
+class Begun(Exception):
+    """A file has its first text. Earlier text may have been copied away and truncated unread."""
+
+
 class GrowingPipe:
     """A thread waits for it. After `close`, it ends when the pipe next has data or ends."""
 
@@ -72,6 +76,7 @@ class GrowingFile:
         self.is_compressed = compression(file.read(10)) is not None
         self._decompressed: Generator[bytes] | None = None
         self._skipped = 0  # bytes of it that are still to be passed over
+        self.expected_head = b""  # any other makes the live file raise Begun, once
 
     def go_on_from(self, offset: int) -> None:
         """The start of this file was read under another name. If this is a copy, the original may
@@ -91,12 +96,17 @@ class GrowingFile:
         self.file.seek(self.offset - len(self._tail))
         return self.file.read(len(self._tail)) != self._tail
 
-    def read(self) -> Arrival | None:
+    def read(self, *, is_live: bool) -> Arrival | None:
         chunk = self._read_compressed() if self.is_compressed else self._read_plain()
         if not chunk:
             return None
         if len(self.head) < HEAD_BYTES:
-            self.head = (self.head + chunk).lstrip(b"\0")[:HEAD_BYTES]
+            head = (self.head + chunk).lstrip(b"\0")[:HEAD_BYTES]
+            is_first = head and not self.head and not self.is_compressed
+            if is_live and is_first and head != self.expected_head:
+                self.expected_head = head
+                raise Begun
+            self.head = head
         self.offset += len(chunk)
         self._tail = (self._tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         return Arrival(list(self.cutter.feed(chunk)), self._size_since)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..errors import TraceError
 from ._files import identity
-from ._growing_files import Arrival, GrowingFile, Truncated, read_head
+from ._growing_files import Arrival, Begun, GrowingFile, Truncated, read_head
 from ._input import Input
 from ._opening import open_file
 from ._rotation import generations_beside, is_named_compressed
@@ -21,7 +21,14 @@ from ._rotation import generations_beside, is_named_compressed
 # After a rotation, a writer goes on in the old file until it is told to open the new one.
 OLD_FILE_PATIENCE_S, MOST_OLD_FILES = 10, 8
 SECOND_LOOK_S = 1  # after a rotation, since names may have been moving during the first
+MOST_LISTINGS = 5  # in one look, of a folder whose names keep moving
 _NEVER = float("inf")
+
+
+class _Generation(NamedTuple):
+    path: str
+    status: os.stat_result
+    head: bytes
 
 
 class _Closed(NamedTuple):
@@ -47,13 +54,16 @@ class RotatingLog:
         self._heads: dict[tuple[int, int, int, int], bytes] = {}  # by identity, size and time
         self._look_again_at = _NEVER
         try:
-            for path in paths:
-                self._files.append(self._follow(logs.open(path), path))
+            # In this order, so that what is rotated meanwhile is not taken for an old generation.
             self._written_ns = os.stat(self._path).st_mtime_ns
             for path, status, head in self._generations():
                 self._known.add(hash(head))
                 if not is_named_compressed(path):
                     self._closed.append(_Closed(head, status.st_size))
+            for path in paths:
+                self._files.append(self._follow(logs.open(path), path))
+            if not (live := self._files[-1]).is_compressed:
+                live.expected_head = read_head(live.file, live.name)
         except BaseException:
             self.close()
             raise
@@ -84,9 +94,9 @@ class RotatingLog:
     def read(self) -> Arrival | None:
         for index, it in enumerate(self._files):
             try:
-                if arrival := it.read():
+                if arrival := it.read(is_live=it is self._files[-1]):
                     return arrival
-            except Truncated:
+            except (Truncated, Begun):
                 self._look_again_at = time.monotonic() + SECOND_LOOK_S
                 self._open_new_files()
                 return Arrival([], time.monotonic())
@@ -117,7 +127,18 @@ class RotatingLog:
     def _follow(self, file: io.FileIO, path: str) -> GrowingFile:
         return GrowingFile(file, path, self._logs.new_cutter(path, self._unwrapper))
 
-    def _generations(self) -> list[tuple[str, os.stat_result, bytes]]:
+    def _generations(self) -> list[_Generation]:
+        """Oldest first. Names that move during a listing can hide a file, so two must agree."""
+        before = None
+        for _ in range(MOST_LISTINGS):
+            found = self._list_generations()
+            names = [(it.path, identity(it.status), it.head) for it in found]
+            if names == before:
+                break
+            before = names
+        return found
+
+    def _list_generations(self) -> list[_Generation]:
         found, heads = [], {}
         with suppress(PermissionError):  # a folder that cannot be listed
             for path in generations_beside(self._path):
@@ -126,7 +147,7 @@ class RotatingLog:
                     status = os.fstat(file.fileno())
                     key = *identity(status), status.st_size, status.st_mtime_ns
                     heads[key] = self._heads.get(key) or read_head(file, path)
-                    found.append((path, status, heads[key]))
+                    found.append(_Generation(path, status, heads[key]))
         self._heads = heads
         return found
 
@@ -140,31 +161,58 @@ class RotatingLog:
                 self._close_file(it)
         return bool(truncated)
 
-    def _open_new_files(self) -> None:
+    def _open_live_file(self) -> bool:
+        """Whether it is a new one."""
         with suppress(FileNotFoundError):
             live = self._follow(open_file(self._path), self._path)
-            if any(it.identity == live.identity for it in self._files):
-                live.close()
-            else:
+            if all(it.identity != live.identity for it in self._files):
                 self._files[-1].active_at = time.monotonic()
                 self._files.append(live)
+                return True
+            live.close()
+        return False
+
+    def _open_missed_files(self) -> bool:
+        """Whether the log stood still meanwhile."""
+        self._open_live_file()
         while True:  # a copy is made before its original is truncated, so this order sees both
             generations = self._generations()
-            open_heads = [read_head(it.file, it.name) for it in self._files if not it.is_compressed]
+            heads = {it: read_head(it.file, it.name) for it in self._files if not it.is_compressed}
             if not self._restart_truncated():
                 break
-        for path, status, head in generations:
-            is_open = any(it.identity == identity(status) for it in self._files)
-            is_copy_of_open = any(other.startswith(head) for other in open_heads)
-            if head and not is_open and not is_copy_of_open:
-                self._open_if_unread(path, status, head)
+        stood_still = not self._open_live_file()
+        opened = [self._open_as(it, heads) for it in generations]
+        for index, generation in enumerate(generations):
+            if opened[index] or not generation.head:
+                continue
+            try:
+                if missed := self._open_if_unread(*generation):
+                    newer = [self._files.index(it) for it in opened[index:] if it]
+                    self._files.insert(min(newer, default=len(self._files) - 1), missed)
+            except FileNotFoundError:
+                stood_still = False
+        return stood_still
+
+    def _open_as(
+        self, generation: _Generation, heads: dict[GrowingFile, bytes]
+    ) -> GrowingFile | None:
+        """The open file that this generation is, or is a copy of."""
+        same = [it for it in self._files if it.identity == identity(generation.status)]
+        if generation.head:
+            same += [it for it, head in heads.items() if head.startswith(generation.head)]
+        return same[0] if same else None
+
+    def _open_new_files(self) -> None:
+        for _ in range(MOST_LISTINGS):
+            if self._open_missed_files():
+                break
         if self._look_again_at == _NEVER:  # this was the second look
             lost = f"{self._path} was truncated and has no copy, so its last lines may be missing"
             if any(it.head for it in self._truncated) and lost not in self._notes:
                 self._notes.append(lost)
             self._truncated.clear()
 
-    def _open_if_unread(self, path: str, status: os.stat_result, head: bytes) -> None:
+    def _open_if_unread(self, path: str, status: os.stat_result, head: bytes) -> GrowingFile | None:
         is_known = hash(head) in self._known
         original = next((it for it in self._truncated if _start_alike(it.head, head)), None)
         offsets = [it.offset for it in self._closed if _start_alike(it.head, head)]
@@ -172,16 +220,15 @@ class RotatingLog:
             offsets.append(original.offset)
         has_grown = offsets and not is_named_compressed(path) and status.st_size > max(offsets)
         if is_known and not has_grown:
-            return
-        with suppress(FileNotFoundError):
-            missed = self._follow(open_file(path), self._path)
-            if missed.identity != identity(status):
-                missed.close()  # it has moved, and the second look will find it
-                return
-            if offsets:
-                missed.go_on_from(max(offsets))
-            if original and not is_known:
-                missed.cutter = original.cutter  # which may hold the start of a line
-                self._truncated.remove(original)
-            self._known.add(hash(head))
-            self._files.insert(len(self._files) - 1, missed)
+            return None
+        missed = self._follow(open_file(path), self._path)
+        if missed.identity != identity(status):
+            missed.close()
+            raise FileNotFoundError(path)  # it has moved
+        if offsets:
+            missed.go_on_from(max(offsets))
+        if original and not is_known:
+            missed.cutter = original.cutter  # which may hold the start of a line
+            self._truncated.remove(original)
+        self._known.add(hash(head))
+        return missed

@@ -2,7 +2,6 @@
 
 import gzip
 import itertools
-import json
 import logging.handlers
 import os
 import shutil
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from helpers import needs_unix
+from rotating import WAYS, append, lines, rotate
 
 from lamport_core import trace
 
@@ -36,15 +36,6 @@ def watch():
     signal.raise_signal(signal.SIGINT)
 threading.Thread(target=watch, daemon=True).start()
 {COMMAND}"""
-
-
-def lines(node, *times):
-    return "".join(f"{json.dumps({'lamport': time, 'node': node})}\n" for time in times)
-
-
-def append(path, text):
-    with open(path, "a") as file:
-        file.write(text)
 
 
 def read(process, count):
@@ -122,27 +113,8 @@ def test_within_the_delay_nothing_is_late_and_ctrl_c_writes_what_is_held(start):
     assert interrupt(process) == (lines("a", 5), "")
 
 
-def rotate(how):
-    """As logrotate does it."""
-    for number in range(30, 0, -1):
-        for old in Path().glob(f"app.log.{number}"), Path().glob(f"app.log.{number}.gz"):
-            for path in old:
-                path.rename(path.name.replace(str(number), str(number + 1)))
-    if "copy" in how:
-        shutil.copy("app.log", "app.log.1")
-        Path("app.log").write_bytes(bytes(os.path.getsize("app.log") if "hole" in how else 0))
-    else:
-        os.rename("app.log", "app.log.1")
-        append("app.log", "")
-    if "compress" in how:
-        Path("app.log.1.gz").write_bytes(gzip.compress(Path("app.log.1").read_bytes()))
-        os.remove("app.log.1")
-
-
 @needs_sigstop
-@pytest.mark.parametrize(
-    "how", ["rename", "rename, compress", "copy", "copy, compress", "copy, hole"]
-)
+@pytest.mark.parametrize("how", WAYS)
 def test_rotation_loses_and_repeats_nothing(start, how):
     Path("app.log.2.gz").write_bytes(gzip.compress(lines("a", 0).encode()))
     append("app.log.1", lines("a", 1))

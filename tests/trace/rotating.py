@@ -1,0 +1,35 @@
+"""Writes a stamped log, app.log, and rotates it."""
+
+import gzip
+import json
+import os
+import shutil
+from pathlib import Path
+
+WAYS = "rename", "rename, compress", "copy", "copy, compress", "copy, hole"
+
+
+def lines(node, *times):
+    return "".join(f"{json.dumps({'lamport': time, 'node': node})}\n" for time in times)
+
+
+def append(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+
+
+def rotate(how):
+    """As logrotate does it."""
+    for number in range(30, 0, -1):
+        for old in Path().glob(f"app.log.{number}"), Path().glob(f"app.log.{number}.gz"):
+            for path in old:
+                path.rename(path.name.replace(str(number), str(number + 1)))
+    if "copy" in how:
+        shutil.copy("app.log", "app.log.1")
+        Path("app.log").write_bytes(bytes(os.path.getsize("app.log") if "hole" in how else 0))
+    else:
+        os.rename("app.log", "app.log.1")
+        append("app.log", "")
+    if "compress" in how:
+        Path("app.log.1.gz").write_bytes(gzip.compress(Path("app.log.1").read_bytes()))
+        os.remove("app.log.1")
