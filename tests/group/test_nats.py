@@ -1,6 +1,7 @@
 """A group on real NATS servers: history, restarts, and members and servers that are killed."""
 
 import asyncio
+import json
 import signal
 from contextlib import asynccontextmanager
 from itertools import pairwise
@@ -22,6 +23,7 @@ from servers import free_port
 
 from lamport_core import GroupError, Stamp
 from lamport_core.group import NatsGroup
+from lamport_core.group._nats.jetstream import JetStream
 from lamport_core.protocols._stream import deliveries
 
 
@@ -180,6 +182,29 @@ async def test_of_members_that_join_at_once_with_one_node_one_stays(nats_url, na
     (winner,) = [result for result in results if not isinstance(result, GroupError)]
     await winner.broadcast_and_wait(b"")
     await winner.__aexit__(None)
+
+
+@asynchronous
+async def test_a_stream_that_is_half_created_is_asked_for_nothing_more(nats_url, name, monkeypatch):
+    requests, encode, decode = [], JetStream.encode, JetStream.decode
+
+    def recording(self, request):
+        requests.append(type(request).__name__)
+        return encode(self, request)
+
+    def as_2_9_may_answer(self, message, max_payload):
+        if len(requests) <= 2:
+            fields = json.loads(message.data) | {"created": "0001-01-01T00:00:00Z"}
+            message.data = json.dumps(fields).encode()
+        return decode(self, message, max_payload)
+
+    async with jetstream(nats_url) as js:
+        await js.add_stream(name=f"lamport_{name}", subjects=subjects(name))
+    monkeypatch.setattr(JetStream, "encode", recording)
+    monkeypatch.setattr(JetStream, "decode", as_2_9_may_answer)
+    async with NatsGroup(0, nats_url, name) as group:
+        await group.broadcast_and_wait(b"")
+    assert requests[:3] == ["GetInfo"] * 3
 
 
 @asynchronous

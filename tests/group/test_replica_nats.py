@@ -64,6 +64,24 @@ async def test_a_newcomer_starts_from_the_latest_snapshot(nats_url, name, trim):
 
 
 @asynchronous
+async def test_a_bucket_that_is_half_created_is_asked_for_nothing_more(nats_url, name, monkeypatch):
+    calls, request = [], Client.request
+
+    async def as_2_9_may_answer(self, subject, *arguments, **options):
+        if is_for_bucket := subject.endswith(f"OBJ_lamport_{name}"):
+            calls.append(subject.split(".")[3])
+        reply = await request(self, subject, *arguments, **options)
+        if is_for_bucket and len(calls) in (2, 3):
+            fields = json.loads(reply.data) | {"created": "0001-01-01T00:00:00Z"}
+            reply.data = json.dumps(fields).encode()
+        return reply
+
+    monkeypatch.setattr(Client, "request", as_2_9_may_answer)
+    assert (await fill(NatsGroup(0, nats_url, name), ["one"])).words == ["one"]
+    assert calls[:5] == ["INFO", "CREATE", "INFO", "INFO", "MSG"]
+
+
+@asynchronous
 async def test_a_consumer_that_comes_with_an_empty_reply_is_made_again(nats_url, name, monkeypatch):
     await fill(NatsGroup(0, nats_url, name), numbers(5))
     process_message, emptied = Client._process_msg, set()

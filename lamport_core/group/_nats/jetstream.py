@@ -16,6 +16,14 @@ from ...protocols._stream.server import Reply, Request
 MAX_BATCH = 10**6  # more than fit in a pull's bytes
 CONSUMER_IDLE_S = 2 * server.PULL_EXPIRES_S  # after which the server removes a consumer
 EMPTY_REPLY = "the server's reply was empty"
+HALF_CREATED = "the stream is still being created"
+
+
+def is_half_created(reply: dict[str, Any]) -> bool:
+    """nats-server 2.9 shows a stream that another client is creating before it has a store, and
+    crashes if it is then asked for a message."""
+    has_no_time = reply.get("created") == "0001-01-01T00:00:00Z"
+    return has_no_time and "state" in reply and not reply["state"]["last_seq"]
 
 
 def _nanoseconds(seconds: float) -> int:
@@ -120,6 +128,8 @@ class JetStream:
             return server.Ack(fields["seq"], fields.get("domain", ""))
         if stored := fields.get("message"):
             return server.Stored(stored["seq"], b64decode(stored.get("data") or ""))
+        if is_half_created(fields):
+            return server.Refusal(server.NO_RESPONDERS, HALF_CREATED)
         if "state" in fields:
             return self._info(fields, max_payload)
         if "config" in fields:

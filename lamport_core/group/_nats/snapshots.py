@@ -27,7 +27,7 @@ from ...protocols._stream import refusals
 from ...protocols._stream.server import Refusal
 from .._engine import Engine, log
 from .connection import NETWORK_ERRORS, stop
-from .jetstream import EMPTY_REPLY
+from .jetstream import EMPTY_REPLY, HALF_CREATED, is_half_created
 from .transport import NatsTransport
 
 CHUNK_BYTES = 2**17
@@ -49,6 +49,12 @@ class _Context(JetStreamContext):
         except TypeError as error:  # nats-py builds its ConsumerInfo even from no fields
             raise ConnectionError(EMPTY_REPLY) from error
         return self.subscription
+
+    async def _api_request(self, *arguments: Any, **options: Any) -> dict[str, Any]:
+        reply = await super()._api_request(*arguments, **options)
+        if is_half_created(reply):
+            raise ConnectionError(HALF_CREATED)
+        return reply
 
 
 class SnapshotBucket:
