@@ -1,13 +1,29 @@
 """Starts a Celery worker with a folder as its broker, runs tasks, and checks its events' clocks."""
 
+import fcntl
 import subprocess
 import sys
 from pathlib import Path
 
 from celery import Celery
+from kombu.transport.filesystem import Channel
 
 from lamport_core import BACKEND
 from lamport_core.kombu import LamportClock
+
+
+def one_at_a_time(method):
+    def locked(*arguments, **options):
+        with open("broker.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return method(*arguments, **options)
+
+    return locked
+
+
+# This broker creates a file before it locks it, so a reader could find it empty.
+for name in "_put", "_get", "_queue_bind", "get_table":
+    setattr(Channel, name, one_at_a_time(getattr(Channel, name)))
 
 for folder in "broker", "control", "results":
     Path(folder).mkdir(exist_ok=True)
