@@ -14,7 +14,8 @@ class BuildNative(build_ext):
         if self.compiler.compiler_type == "msvc":
             ext.extra_compile_args = ["/std:c11"]
         else:
-            ext.extra_compile_args = ["-O3"]
+            # Debug information is most of the file's size, and a third of the time to compile it.
+            ext.extra_compile_args = ["-O3"] if "CFLAGS" in os.environ else ["-O3", "-g0"]
         try:
             super().build_extension(ext)
         except (BaseError, CCompilerError) as error:
