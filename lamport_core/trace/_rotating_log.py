@@ -42,6 +42,10 @@ def _start_alike(a: bytes, b: bytes) -> bool:
     return bool(a and b) and a[: len(b)] == b[: len(a)]
 
 
+def _version(status: os.stat_result) -> tuple[int, int, int, int]:
+    return *identity(status), status.st_size, status.st_mtime_ns
+
+
 class RotatingLog:
     def __init__(self, logs: Input, paths: list[str], notes: list[str]) -> None:
         """`paths` are the generations to start with, oldest first. The last is the live one."""
@@ -51,11 +55,11 @@ class RotatingLog:
         self._truncated: list[GrowingFile] = []  # whose copies are still to be found
         self._known: set[int] = set()  # the hashed heads of generations that are not to be read
         self._closed: deque[_Closed] = deque(maxlen=100)  # the latest of those
-        self._heads: dict[tuple[int, int, int, int], bytes] = {}  # by identity, size and time
+        self._heads: dict[tuple[int, int, int, int], bytes] = {}  # by version
         self._look_again_at = _NEVER
         try:
             # In this order, so that what is rotated meanwhile is not taken for an old generation.
-            self._written_ns = os.stat(self._path).st_mtime_ns
+            self._live_version = _version(os.stat(self._path))
             for path, status, head in self._generations():
                 self._known.add(hash(head))
                 if not is_named_compressed(path):
@@ -67,6 +71,7 @@ class RotatingLog:
         except BaseException:
             self.close()
             raise
+        self._settled = set(self._files)  # open at the last whole look, so older than any missed
 
     @property
     def has_ended(self) -> bool:
@@ -81,8 +86,8 @@ class RotatingLog:
         with suppress(FileNotFoundError):  # in the middle of a rotation
             status, live = os.stat(self._path), self._files[-1]
             # While nothing is read from it, a file can be filled, copied and truncated unnoticed.
-            is_unsure = not live.head and status.st_mtime_ns != self._written_ns
-            self._written_ns = status.st_mtime_ns
+            is_unsure = not live.head and _version(status) != self._live_version
+            self._live_version = _version(status)
             is_replaced = all(it.identity != identity(status) for it in self._files)
             if is_unsure or is_replaced or live.is_truncated():
                 self._look_again_at = time.monotonic() + SECOND_LOOK_S
@@ -145,7 +150,7 @@ class RotatingLog:
                 # It may have been moved, or be half written.
                 with suppress(OSError, TraceError), open_file(path) as file:
                     status = os.fstat(file.fileno())
-                    key = *identity(status), status.st_size, status.st_mtime_ns
+                    key = _version(status)
                     heads[key] = self._heads.get(key) or read_head(file, path)
                     found.append(_Generation(path, status, heads[key]))
         self._heads = heads
@@ -180,6 +185,7 @@ class RotatingLog:
             heads = {it: read_head(it.file, it.name) for it in self._files if not it.is_compressed}
             if not self._restart_truncated():
                 break
+        live = self._files[-1]
         stood_still = not self._open_live_file()
         opened = [self._open_as(it, heads) for it in generations]
         for index, generation in enumerate(generations):
@@ -187,8 +193,9 @@ class RotatingLog:
                 continue
             try:
                 if missed := self._open_if_unread(*generation):
-                    newer = [self._files.index(it) for it in opened[index:] if it]
-                    self._files.insert(min(newer, default=len(self._files) - 1), missed)
+                    newer = [it for it in opened[index:] if it and it not in self._settled]
+                    newer.append(self._files[-1] if live in opened[:index] else live)
+                    self._files.insert(min(map(self._files.index, newer)), missed)
             except FileNotFoundError:
                 stood_still = False
         return stood_still
@@ -205,6 +212,7 @@ class RotatingLog:
     def _open_new_files(self) -> None:
         for _ in range(MOST_LISTINGS):
             if self._open_missed_files():
+                self._settled = set(self._files)
                 break
         if self._look_again_at == _NEVER:  # this was the second look
             lost = f"{self._path} was truncated and has no copy, so its last lines may be missing"

@@ -6,7 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
-WAYS = "rename", "rename, compress", "copy", "copy, compress", "copy, hole"
+WAYS = "date", "rename", "rename, compress", "copy", "copy, compress", "copy, hole"
 
 
 def lines(node, *times):
@@ -20,11 +20,14 @@ def append(path, text):
 
 def rotate(how):
     """As logrotate does it."""
-    for number in range(30, 0, -1):
+    for number in range(0 if how == "date" else len(os.listdir()), 0, -1):
         for old in Path().glob(f"app.log.{number}"), Path().glob(f"app.log.{number}.gz"):
             for path in old:
                 path.rename(path.name.replace(str(number), str(number + 1)))
-    if "copy" in how:
+    if how == "date":
+        os.rename("app.log", f"app.log.20260301-{len(os.listdir()):06}")
+        append("app.log", "")
+    elif "copy" in how:
         shutil.copy("app.log", "app.log.1")
         Path("app.log").write_bytes(bytes(os.path.getsize("app.log") if "hole" in how else 0))
     else:

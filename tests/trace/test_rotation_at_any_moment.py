@@ -14,13 +14,13 @@ from rotating import WAYS, append, lines, rotate
 from lamport_core.trace._input import Input
 from lamport_core.trace._rotating_log import SECOND_LOOK_S, RotatingLog
 
-pytestmark = [needs_unix, pytest.mark.parametrize("how", WAYS)]
+pytestmark = needs_unix
 
 FILE_CALLS = {"stat", "fstat", "listdir", "read"}
 
 
 class Writer:
-    """Its steps are letters: w writes a line, and r rotates."""
+    """Its steps are letters: w writes a line, r rotates, and t sets the live file's time to 0."""
 
     def __init__(self, how, moment):
         self.how, self.moment = how, moment
@@ -31,6 +31,8 @@ class Writer:
             if step == "w":
                 append("app.log", lines("a", self.count))
                 self.count += 1
+            elif step == "t":
+                os.utime("app.log", (0, 0))
             else:
                 rotate(self.how)
 
@@ -49,15 +51,15 @@ class Writer:
             sys.setprofile(None)
 
 
-@pytest.fixture
-def writers(tmp_path, monkeypatch, how):
+@pytest.fixture(params=WAYS)
+def writers(tmp_path, monkeypatch, request):
     """One for each moment that the follower comes to, each in a folder of its own."""
 
     def each():
         for moment in itertools.count():
             os.mkdir(folder := tmp_path / str(moment))
             monkeypatch.chdir(folder)
-            yield (writer := Writer(how, moment))
+            yield (writer := Writer(request.param, moment))
             if writer.calls <= moment:
                 assert moment > 3
                 return
@@ -104,9 +106,33 @@ def test_every_line_comes_once_and_in_order(writers, seen, unseen, meanwhile):
 
 def test_a_rotation_at_the_start_leaves_no_gap(writers):
     for writer in writers:
-        writer.do("wrw")
-        with writer.doing_at_its_moment("rwrw"):
+        writer.do("wrwt")
+        with writer.doing_at_its_moment("rwrwwt"):  # within one tick of a coarse clock
             log = follow([])
         with closing(log):
             text = read_to_the_end(log)
         assert text in [lines("a", *range(first, writer.count)) for first in (1, 3)], writer.moment
+
+
+@pytest.mark.parametrize(
+    "names", [["app.log.1", "app.log-2026030110.backup"], ["app.log.1", "app.log.2"]], ids=str
+)
+def test_the_open_file_comes_first_whatever_the_names_say(tmp_path, monkeypatch, names):
+    monkeypatch.chdir(tmp_path)
+    append("app.log", lines("a", 0))
+    with closing(follow([])) as log:
+        for number, name in enumerate(names, 1):
+            os.rename("app.log", name)
+            append("app.log", lines("a", number))
+        assert read_to_the_end(log) == lines("a", 0, 1, 2)
+
+
+def test_a_generation_with_only_a_banner_moves_no_other(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    texts = [f"banner\n{text}" for text in (lines("a", 0), lines("a", 1), "", lines("a", 2))]
+    append("app.log", texts[0])
+    with closing(follow([])) as log:
+        for text in texts[1:]:
+            rotate("rename")
+            append("app.log", text)
+        assert read_to_the_end(log).replace("banner\n", "") == lines("a", 0, 1, 2)
