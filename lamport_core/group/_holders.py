@@ -4,18 +4,19 @@ Leaving gives up every lock, so it first sees to it that no other task is still 
 """
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from .._backend import Stamp
 from ..errors import GroupError, LockLostError, LockTimeoutError
 from ._engine import Engine, log, wait_for_next
+from ._pacer import Pacer
 from ._transport import LockRequest
 
 GRACE_S = 1.0  # how long a leaving member lets a task finish its block
-# Of requests, and of releases. More wait their turn, so that heartbeats and leases go on.
-SLOTS_PER_LOOP_RUN = 100
 ANSWER_S = 2.0  # a shorter wait_s still waits this long to learn whether the lock is free
 
 
@@ -38,8 +39,8 @@ class Holders:
         self._holders: dict[asyncio.Task[object], _Holder] = {}
         self._held: dict[Stamp, LockRequest] = {}  # by token, until the block ends
         self._holder_ended = asyncio.Event()
-        self._request_slots = asyncio.Semaphore(SLOTS_PER_LOOP_RUN)
-        self._release_slots = asyncio.Semaphore(SLOTS_PER_LOOP_RUN)
+        self._requests, self._releases = Pacer(), Pacer()
+        self._to_release: dict[str, deque[LockRequest]] = {}  # by name, until their turns come
         self._leaving_task: asyncio.Task[object] | None = None
 
     def sure_for_s(self, token: Stamp) -> float:
@@ -65,7 +66,9 @@ class Holders:
             raise RuntimeError(
                 f"this task already holds the lock {name!r}, and would wait for ever"
             )
-        await self._take_slot(self._request_slots)
+        await self._requests.wait_for_turn()
+        while wait_s is not None and name in self._to_release:  # or else it would seem to be held
+            self._release_next(name)
         self._check_may_enter(task)
         request = LockRequest(name, tell_if_blocked=wait_s is not None)
         engine.transport.request_lock(request)
@@ -89,7 +92,7 @@ class Holders:
                     del self._held[token]
                     self._exit(holder, name)
             finally:
-                await self._release(request)
+                self._release_in_turn(request)
             if release_wait_s != 0:
                 await self._wait_for_release(request, release_wait_s)
         finally:
@@ -107,18 +110,19 @@ class Holders:
                 "block, as the group has not answered"
             )
 
-    async def _take_slot(self, slots: asyncio.Semaphore) -> None:
-        await slots.acquire()
-        self._engine.loop.call_soon(slots.release)
+    def _release_in_turn(self, request: LockRequest) -> None:
+        """It does not wait, or a cancellation could take the place of the block's own error."""
+        if self._engine.phase == "open":
+            self._to_release.setdefault(request.name, deque()).append(request)
+            self._releases.call(partial(self._release_next, request.name))
 
-    async def _release(self, request: LockRequest) -> None:
-        engine = self._engine
-        try:
-            if engine.phase == "open":
-                await self._take_slot(self._release_slots)
-        finally:  # a task that is cancelled as it waits must not keep the lock
-            if engine.phase == "open":
-                engine.transport.release_lock(request)
+    def _release_next(self, name: str) -> None:
+        if requests := self._to_release.get(name):
+            request = requests.popleft()
+            if not requests:
+                del self._to_release[name]
+            if self._engine.phase == "open":
+                self._engine.transport.release_lock(request)
 
     async def _wait_for_release(self, request: LockRequest, wait_s: float | None) -> None:
         engine = self._engine

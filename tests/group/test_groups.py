@@ -8,7 +8,7 @@ import pytest
 from groups import asynchronous, joined, still_waiting, take
 
 from lamport_core import FileClock, GroupError, LamportClock
-from lamport_core.group import _group, _holders
+from lamport_core.group import _group, _holders, _pacer
 
 
 @pytest.mark.parametrize("size", [1, 3])
@@ -168,15 +168,45 @@ async def test_many_releases_at_once_take_turns_and_all_arrive(make, then):
             await asyncio.sleep(0.01)
         may_release.set()
         await asyncio.sleep(0)
-        assert len(released) == _holders.SLOTS_PER_LOOP_RUN
+        assert len(released) == _pacer.TURNS_PER_LOOP_RUN
         if then == "cancel":
             for task in tasks:
                 task.cancel()
+            await asyncio.sleep(0)
+            assert len(released) == 2 * _pacer.TURNS_PER_LOOP_RUN
         elif then == "leave":
             await a.__aexit__(None, None, None)
         await asyncio.wait(tasks)
         assert all(task.cancelled() or task.exception() is None for task in tasks)
         await asyncio.gather(*(enter(b, name) for name in names))
+
+
+@pytest.mark.parametrize("then", ["be cancelled", "try again"])
+@asynchronous
+async def test_a_block_that_fails_need_not_wait_for_its_turn_to_release(make, then):
+    async def fail_inside(name):
+        try:
+            async with group.lock(name):
+                held.add(name)
+                await may_fail.wait()
+                raise ValueError(name)
+        except ValueError:
+            if then == "try again" and name == names[-1]:
+                async with group.lock(name, wait_s=0):
+                    pass
+            raise
+
+    names, held, may_fail = [str(n) for n in range(400)], set(), asyncio.Event()
+    async with joined(*make(1)) as (group,):
+        tasks = [asyncio.create_task(fail_inside(name)) for name in names]
+        while len(held) < len(names):
+            await asyncio.sleep(0.01)
+        may_fail.set()
+        await asyncio.sleep(0)
+        if then == "be cancelled":
+            for task in tasks:
+                task.cancel()
+        assert list(map(str, await asyncio.gather(*tasks, return_exceptions=True))) == names
 
 
 @pytest.fixture
