@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := pyproject.toml setup.py $(wildcard src/*/* lamport_core/include/*)
 LOGS ?= examples/atlasmart.jsonl
+# Containers often set it, and then each process that a test starts compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 C_FLAGS := -std=c11 -O2 -g -Wall -Wextra -Werror -Isrc/core
 C_TEST := $(C_FLAGS) -pthread tests/c/headers.c
