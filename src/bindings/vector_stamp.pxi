@@ -45,14 +45,13 @@ cdef extern from "vector_forms.h":
     bint lc_vector_join_within(lc_vector a, lc_vector b, uint64_t *counts)
     void lc_vector_join(lc_vector a, lc_vector b, lc_builder *builder)
     void lc_close_ranks(lc_vector a, lc_vector b, lc_builder *joined, uint32_t *scratch)
+    ctypedef bint (*lc_vector_reader)(const char *at, size_t size, lc_builder *builder) noexcept
     bint lc_read_vector_text(const char *at, size_t size, lc_builder *builder)
     size_t lc_write_vector_text(lc_vector stamp, char *out)
     bint lc_read_vector_bytes(const char *data, size_t size, lc_builder *builder)
     size_t lc_write_vector_bytes(lc_vector stamp, uint8_t *out)
     bint lc_is_number(NodeName name, uint64_t *number)
     char *lc_digits_before(char *end, uint64_t value)
-
-ctypedef bint (*VectorReader)(const char *at, size_t size, lc_builder *builder) noexcept
 
 # In the order of lc_causality.
 cdef tuple causalities = tuple(map(vectors.Causality, ("equal", "before", "after", "concurrent")))
@@ -317,7 +316,7 @@ cdef VectorStamp after_event(VectorStamp known, VectorStamp remote, NodeName own
 
 # These take arguments, and may run Python code.
 
-cdef VectorStamp read_vector(VectorReader read, source):
+cdef VectorStamp read_vector(lc_vector_reader read, source):
     """From bytes or an ASCII str. None if the reader leaves it to the slow path."""
     cdef const char *at = name_in(source).at
     cdef size_t size = len(source)

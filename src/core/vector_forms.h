@@ -12,6 +12,8 @@
 
 enum { LC_VECTOR_VERSION = 1, LC_VECTOR_MAX_NODES = 1 << 16, LC_VECTOR_MAX_BYTES = 1 << 24 };
 
+typedef bool (*lc_vector_reader)(const char *at, size_t size, lc_builder *builder);
+
 /* Whether a name is the text of an integer node. */
 static inline bool lc_is_number(lc_name name, uint64_t *number) {
     const char *at = name.at, *end = at + name.size;
