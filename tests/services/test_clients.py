@@ -192,7 +192,7 @@ def test_instrumenting_twice_and_wrongly(clock, url, lines):
 
 
 def new_app(name):
-    app = celery.Celery(name, broker="memory://", set_as_current=False)
+    app = celery.Celery(name, broker="memory://localhost", set_as_current=False)
     app.conf.update(
         task_default_queue=name,
         worker_prefetch_multiplier=0,
