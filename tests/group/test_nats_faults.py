@@ -208,6 +208,19 @@ slow_rates = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "nt", reason="only Windows does not show an upload move")
+@asynchronous
+async def test_an_upload_that_cannot_be_seen_outlasts_unanswered_pings(nats_url, name, caplog):
+    with link_to(nats_url) as link:
+        async with NatsGroup(0, link.url, name) as group:
+            link.up_bytes_per_s = 45_000
+            (message,) = await write(group, 1, size=10**6)
+            assert await anext(group) == message
+            assert "lost its connection" not in caplog.text
+
+
+@needs_unix
 @slow_rates
 @asynchronous
 async def test_a_message_that_takes_longer_than_the_timeout_to_send_is_stored_once(
