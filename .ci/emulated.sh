@@ -6,10 +6,12 @@ unset PYTHONDONTWRITEBYTECODE
 
 quietly() { "$@" >"$cache/log" 2>&1 || { cat "$cache/log"; return 1; }; }
 
-# need PROGRAM:DEBIAN_PACKAGE... installs the packages whose programs are missing.
+# need PROGRAM:DEBIAN_PACKAGE... installs the packages whose programs or files are missing.
 need() {
   local pair missing=() as_root=()
-  for pair; do command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}"); done
+  for pair; do
+    [ -e "${pair%%:*}" ] || command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
+  done
   [ ${#missing[@]} != 0 ] || return 0
   [ "$(id -u)" = 0 ] || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq

@@ -1,3 +1,4 @@
+import ctypes
 import importlib
 import os
 import threading
@@ -8,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
+is_wine = os.name == "nt" and hasattr(ctypes.windll.ntdll, "wine_get_version")
 needs_unix = pytest.mark.skipif(os.name != "posix", reason="needs Unix")
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork()")
 

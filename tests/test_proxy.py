@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from helpers import is_wine
 from proxy import Proxy
 
 
@@ -53,6 +54,7 @@ def test_a_dark_link_holds_bytes_and_the_close(link):
     assert [server.recv(1), server.recv(1)] == [b"x", b""]
 
 
+@pytest.mark.skipif(is_wine, reason="Wine 8 closes gracefully whatever SO_LINGER says")
 def test_a_cut_resets_both_ends(link):
     proxy, *ends = link
     assert proxy.cut() == 1

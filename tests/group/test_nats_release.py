@@ -29,7 +29,7 @@ each_way = pytest.mark.parametrize("order", [1, -1], ids=["released first", "new
 def release(tmp_path_factory):
     """A folder with the released package."""
     if not (ROOT / ".git").exists() or not shutil.which("git"):
-        pytest.skip("the release is taken from a git checkout, and this is none")
+        pytest.skip("needs git and a checkout, to take the release from")
     git = ["git", "-C", ROOT]
     if subprocess.run([*git, "cat-file", "-e", RELEASE_COMMIT]).returncode:
         shallow = subprocess.check_output([*git, "rev-parse", "--is-shallow-repository"])
