@@ -194,7 +194,8 @@ class RotatingLog:
             try:
                 if missed := self._open_if_unread(*generation):
                     newer = [it for it in opened[index:] if it and it not in self._settled]
-                    newer.append(self._files[-1] if live in opened[:index] else live)
+                    is_live_older = live in self._settled or live in opened[:index]
+                    newer.append(self._files[-1] if is_live_older else live)
                     self._files.insert(min(map(self._files.index, newer)), missed)
             except FileNotFoundError:
                 stood_still = False

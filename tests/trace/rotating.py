@@ -20,6 +20,9 @@ def append(path, text):
 
 def rotate(how):
     """As logrotate does it."""
+    if how == "keep one":
+        os.replace("app.log", "app.log.1")
+        return append("app.log", "")
     for number in range(0 if how == "date" else len(os.listdir()), 0, -1):
         for old in Path().glob(f"app.log.{number}"), Path().glob(f"app.log.{number}.gz"):
             for path in old:

@@ -104,6 +104,22 @@ def test_every_line_comes_once_and_in_order(writers, seen, unseen, meanwhile):
         assert (text, notes) == (lines("a", *range(writer.count)), []), writer.moment
 
 
+@pytest.mark.parametrize("writers", ["keep one"], indirect=True)
+def test_an_open_file_that_has_been_removed_keeps_its_place(writers):
+    for writer in writers:
+        writer.do("w")
+        with closing(follow([])) as log:
+            text = read(log)
+            writer.do("rw")
+            text += read(log)
+            later = time.monotonic() + 2 * SECOND_LOOK_S
+            with mock.patch.object(time, "monotonic", return_value=later):
+                with writer.doing_at_its_moment("wrwrw"):
+                    text += read(log)
+                text += read_to_the_end(log)
+        assert text == lines("a", *range(writer.count)), writer.moment
+
+
 def test_a_rotation_at_the_start_leaves_no_gap(writers):
     for writer in writers:
         writer.do("wrwt")

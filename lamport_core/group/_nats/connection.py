@@ -51,8 +51,7 @@ class Connection:
         self.client = Client()
         self._is_up = self.was_late = False
         self._messages = self._partial_bytes = self._unsent_bytes = 0  # at the last poll
-        self._patient_until = 0.0  # until then, unanswered pings are forgiven
-        self._sent_bytes, self._hidden_upload_s, self._may_wait_for_upload = 0, 0.0, True
+        self._uploaded_at = -UPLOAD_TAIL_S
 
     async def open(
         self, servers: Sequence[str], options: Mapping[str, Any], timeout_s: float
@@ -60,8 +59,6 @@ class Connection:
         errors: dict[str, None] = {}
         addresses = ", ".join(url.rpartition("@")[2] for url in servers)  # without passwords
         refusals = 0
-        if sys.platform == "win32":  # it takes a write whole, so we cannot see an upload move
-            self._hidden_upload_s = timeout_s / 2
 
         async def on_error(error: Exception) -> None:
             nonlocal refusals
@@ -124,9 +121,9 @@ class Connection:
         is_downloading = messages == self._messages and partial_bytes > self._partial_bytes
         is_uploading = unsent_bytes < self._unsent_bytes
         if is_uploading:
-            self._be_patient(UPLOAD_TAIL_S)
-        self._allow_for_hidden_upload(has_heard=messages != self._messages)
-        if messages != self._messages or is_downloading or monotonic() < self._patient_until:
+            self._uploaded_at = monotonic()
+        is_finishing = monotonic() < self._uploaded_at + UPLOAD_TAIL_S
+        if messages != self._messages or is_downloading or is_finishing:
             client._pings_outstanding = 0
         self._messages, self._partial_bytes = messages, partial_bytes
         self._unsent_bytes = unsent_bytes
@@ -145,21 +142,8 @@ class Connection:
             if session := getattr(getattr(self.client, "_transport", None), "_client", None):
                 await session.close()
 
-    def _be_patient(self, seconds: float) -> None:
-        self._patient_until = max(self._patient_until, monotonic() + seconds)
-
-    def _allow_for_hidden_upload(self, *, has_heard: bool) -> None:
-        """Only once in a silence, or sending again would keep a dead connection for ever."""
-        sent_bytes = self.client.stats["out_bytes"]
-        self._may_wait_for_upload |= has_heard
-        if self._may_wait_for_upload and sent_bytes > self._sent_bytes + UNSENT_BYTES:
-            self._may_wait_for_upload = False
-            self._be_patient(self._hidden_upload_s)
-        self._sent_bytes = sent_bytes
-
     def _on_up(self) -> None:
         self._is_up, self._unsent_bytes, self._partial_bytes = True, 0, 0
-        self._may_wait_for_upload = True
         for transport in self._transports()[:1] if _NOTSENT_LOWAT else []:
             with suppress(AttributeError, OSError):  # it has closed again
                 connection = transport.get_extra_info("socket")
