@@ -156,6 +156,7 @@ class Group(ABC):
         if token is None:
             sent = self._transport.enqueue(data)
         else:
+            self._holders.release_if_ended(token)
             sent = self._transport.enqueue_fenced(data, token)
             engine.check_open()
         ordered: asyncio.Future[Stamp | Literal[False] | None] = engine.loop.create_future()

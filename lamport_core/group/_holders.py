@@ -41,6 +41,7 @@ class Holders:
         self._holder_ended = asyncio.Event()
         self._requests, self._releases = Pacer(), Pacer()
         self._to_release: dict[str, deque[LockRequest]] = {}  # by name, until their turns come
+        self._names_to_release: dict[Stamp | None, str] = {}  # of those that were granted, by token
         self._leaving_task: asyncio.Task[object] | None = None
 
     def sure_for_s(self, token: Stamp) -> float:
@@ -67,8 +68,8 @@ class Holders:
                 f"this task already holds the lock {name!r}, and would wait for ever"
             )
         await self._requests.wait_for_turn()
-        while wait_s is not None and name in self._to_release:  # or else it would seem to be held
-            self._release_next(name)
+        if wait_s is not None:  # or else it would seem to be held
+            self._release_now(name)
         self._check_may_enter(task)
         request = LockRequest(name, tell_if_blocked=wait_s is not None)
         engine.transport.request_lock(request)
@@ -110,15 +111,27 @@ class Holders:
                 "block, as the group has not answered"
             )
 
+    def release_if_ended(self, token: Stamp) -> None:
+        """Send its release out of turn, so that a message fenced by it cannot overtake that."""
+        if token in self._names_to_release:
+            self._release_now(self._names_to_release[token])
+
+    def _release_now(self, name: str) -> None:
+        while name in self._to_release:
+            self._release_next(name)
+
     def _release_in_turn(self, request: LockRequest) -> None:
         """It does not wait, or a cancellation could take the place of the block's own error."""
         if self._engine.phase == "open":
             self._to_release.setdefault(request.name, deque()).append(request)
+            if request.token is not None:
+                self._names_to_release[request.token] = request.name
             self._releases.call(partial(self._release_next, request.name))
 
     def _release_next(self, name: str) -> None:
         if requests := self._to_release.get(name):
             request = requests.popleft()
+            self._names_to_release.pop(request.token, None)
             if not requests:
                 del self._to_release[name]
             if self._engine.phase == "open":

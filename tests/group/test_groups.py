@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from groups import asynchronous, joined, still_waiting, take
 
-from lamport_core import FileClock, GroupError, LamportClock
+from lamport_core import FileClock, GroupError, LamportClock, LockLostError
 from lamport_core.group import _group, _holders, _pacer
 
 
@@ -207,6 +207,24 @@ async def test_a_block_that_fails_need_not_wait_for_its_turn_to_release(make, th
             for task in tasks:
                 task.cancel()
         assert list(map(str, await asyncio.gather(*tasks, return_exceptions=True))) == names
+
+
+@asynchronous
+async def test_a_fenced_message_does_not_overtake_a_release_that_waits_for_its_turn(make):
+    async def send_too_late(name):
+        async with group.lead(name) as token:
+            held.add(name)
+            await may_end.wait()
+        with pytest.raises(LockLostError):
+            await group.broadcast_and_wait(b"late", fence=token)
+
+    names, held, may_end = [str(n) for n in range(300)], set(), asyncio.Event()
+    async with joined(*make(1)) as (group,):
+        tasks = [asyncio.create_task(send_too_late(name)) for name in names]
+        while len(held) < len(names):
+            await asyncio.sleep(0.01)
+        may_end.set()
+        await asyncio.gather(*tasks)
 
 
 @pytest.fixture
