@@ -220,6 +220,18 @@ async def test_an_upload_that_cannot_be_seen_outlasts_unanswered_pings(nats_url,
             assert "lost its connection" not in caplog.text
 
 
+@pytest.mark.slow
+@asynchronous
+async def test_an_upload_that_has_ended_does_not_keep_a_dead_connection(nats_url, name, caplog):
+    with link_to(nats_url) as link:
+        async with NatsGroup(0, link.url, name, timeout_s=1000) as group:
+            await write(group, 1, size=100_000)
+            link.dark = True
+            await until(lambda: "lost its connection" in caplog.text)
+            link.dark = False
+            await soon(write(group, 1))
+
+
 @needs_unix
 @slow_rates
 @asynchronous

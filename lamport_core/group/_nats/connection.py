@@ -20,6 +20,7 @@ from nats.aio.client import Client
 
 from ...errors import GroupError
 from .._engine import log
+from .hidden_uploads import HiddenUploads
 
 CLOSE_S = 0.2
 UNSENT_BYTES = 2**15  # the kernel takes no more than this at a time, so that we see an upload move
@@ -52,6 +53,7 @@ class Connection:
         self._is_up = self.was_late = False
         self._messages = self._partial_bytes = self._unsent_bytes = 0  # at the last poll
         self._uploaded_at = -UPLOAD_TAIL_S
+        self.hidden_uploads = HiddenUploads(patience_s=0)
 
     async def open(
         self, servers: Sequence[str], options: Mapping[str, Any], timeout_s: float
@@ -59,6 +61,8 @@ class Connection:
         errors: dict[str, None] = {}
         addresses = ", ".join(url.rpartition("@")[2] for url in servers)  # without passwords
         refusals = 0
+        if sys.platform == "win32":
+            self.hidden_uploads = HiddenUploads(patience_s=timeout_s / 2)
 
         async def on_error(error: Exception) -> None:
             nonlocal refusals
@@ -123,7 +127,8 @@ class Connection:
         if is_uploading:
             self._uploaded_at = monotonic()
         is_finishing = monotonic() < self._uploaded_at + UPLOAD_TAIL_S
-        if messages != self._messages or is_downloading or is_finishing:
+        may_be_uploading = is_finishing or self.hidden_uploads.may_be_moving()
+        if messages != self._messages or is_downloading or may_be_uploading:
             client._pings_outstanding = 0
         self._messages, self._partial_bytes = messages, partial_bytes
         self._unsent_bytes = unsent_bytes
@@ -144,6 +149,7 @@ class Connection:
 
     def _on_up(self) -> None:
         self._is_up, self._unsent_bytes, self._partial_bytes = True, 0, 0
+        self.hidden_uploads.on_connected()
         for transport in self._transports()[:1] if _NOTSENT_LOWAT else []:
             with suppress(AttributeError, OSError):  # it has closed again
                 connection = transport.get_extra_info("socket")

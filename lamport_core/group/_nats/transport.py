@@ -237,7 +237,9 @@ class NatsTransport:
             self._member.on_delivery(now, jetstream.delivery(message))
         else:
             reply = self.api.decode(message, self.client.max_payload)
-            self._member.on_reply(now, int(message.subject.rpartition(".")[2]), reply)
+            request_id = int(message.subject.rpartition(".")[2])
+            self._connection.hidden_uploads.on_answered(request_id)
+            self._member.on_reply(now, request_id, reply)
 
     async def _on_announcement(self, message: Msg) -> None:
         if self._is_running:
@@ -369,5 +371,6 @@ class NatsTransport:
         elif self.client.is_connected:  # or else the member sends it again when we reconnect
             inbox = self._node_inbox if isinstance(request, server.AskNode) else self._inbox
             reply = "" if isinstance(request, server.Announce) else f"{inbox}.{request_id}"
+            self._connection.hidden_uploads.on_sent(request_id, len(payload))
             with suppress(*NETWORK_ERRORS):
                 await self.client.publish(subject, payload, reply)
