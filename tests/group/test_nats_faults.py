@@ -410,13 +410,32 @@ async def test_a_graceful_rolling_restart_goes_on(nats_servers, name):
                 assert await take(group, len(confirmed)) == sorted(confirmed)
 
 
+@pytest.mark.slow
+@asynchronous
+async def test_a_leader_is_killed_just_after_its_ack(nats_servers, name):
+    """The next leader may ack that record again. nats-server 2.15 does so about half the time."""
+    with nats_servers(3) as servers:
+        if servers.version < (2, 10):
+            pytest.skip("on this server the copies can come to differ")
+        async with NatsGroup(0, servers.urls, name, replicas=3) as group:
+            sent = []
+            for _ in range(5):
+                leader = await all_replicas_are_current(servers.urls, name)
+                sent += await write(group, 1)
+                servers.kill(leader)
+                await asyncio.to_thread(servers.start, leader)
+            sent += await write(group, 1)
+            assert await take(group, len(sent)) == sent
+
+
 async def all_replicas_are_current(urls, name):
+    """Returns the number of their leader."""
     async with jetstream(urls) as js:
         while True:
             with suppress(nats.errors.Error):
                 cluster = (await js.stream_info(f"lamport_{name}")).cluster
                 if cluster.leader and [each.current for each in cluster.replicas] == [True, True]:
-                    return
+                    return int(cluster.leader)
             await asyncio.sleep(0.1)
 
 

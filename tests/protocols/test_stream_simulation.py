@@ -21,6 +21,7 @@ from lamport_core.protocols._stream import (
     opening,
     outbox,
     reader,
+    second_stream,
     server,
     state,
     state_tracker,
@@ -29,14 +30,14 @@ from lamport_core.protocols._stream import (
 
 
 def test_every_promise_is_kept_under_every_fault():
-    seen = sum(map(simulate, range(260)), Counter())
+    seen = sum(map(simulate, range(400)), Counter())
     expected = [*FAULTS, *(scenario.__name__ for scenario in OTHERS)]
     expected += [
         f"{what} {fate}" for what in ("request", "reply") for fate in ("lost", "repeated", "slow")
     ]
     expected += ["replica lags", "lease expired", "wait cancelled", "member resumed"]
     expected += ["skipped ahead", "reading failed", "lock granted", "message acknowledged"]
-    expected += ["fenced out", "lock not free", "node reused", "purge"]
+    expected += ["fenced out", "lock not free", "node reused", "purge", "ack repeated"]
     assert [what for what in expected if seen[what] < 3] == []
 
 
@@ -161,6 +162,18 @@ BUGS = {
         outbox.Outbox._on_reply,
         "if attempt.ack:",
         "if False:",
+    ),
+    "a new leader's second ack is taken for a second stream": (
+        "storm",
+        second_stream.SecondStreamCheck.on_second_ack,
+        "if first.domain != second.domain:",
+        "if first == second or first.domain != second.domain:",
+    ),
+    "a second stream that is as long is taken for a new leader": (
+        "second_stream",
+        second_stream.SecondStreamCheck.on_second_ack,
+        "self._test(TESTS)",
+        "pass",
     ),
     "checksums are not compared": (
         "copies_differ",

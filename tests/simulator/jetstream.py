@@ -36,13 +36,14 @@ class Consumer:
 class JetStream:
     def __init__(self, world):
         self.world, self.processes = world, []
-        self._names = count(1)
+        self._names, self._elected_at = count(1), -5
         # The faults, which a scenario sets.
         self.loss = self.repeats = self.slowness = self.lagging = 0  # each is a probability
         self.outage = None  # or "silent", "no responders" or "no leader"
         self.is_catching_up = False  # a new leader, which does not find its checkpoints yet
         self.refusal = None  # of every append, and of creating the stream
         self.other_domain = None  # of a second stream on the same subjects
+        self.other_is_as_long = False  # so that its acks are the same as this stream's
         self.clock_offset_s = 1e6
         self.max_batch = 10**6
         self.consumers = {}
@@ -98,10 +99,13 @@ class JetStream:
         if self.loss and world.chance(self.loss):
             world.note("reply lost")
             return
-        # NATS never repeats a message, and members take an ack that comes twice for a second
-        # stream.
-        if self.repeats and type(call[-1]) is not server.Ack and world.chance(self.repeats):
-            world.note("reply repeated")
+        # Only a new leader repeats an ack, and elections take time.
+        is_ack = type(call[-1]) is server.Ack
+        may_repeat = self.repeats and not (is_ack and world.now < self._elected_at + 5)
+        if may_repeat and world.chance(self.repeats):
+            world.note("ack repeated" if is_ack else "reply repeated")
+            if is_ack:
+                self._elected_at = world.now
             world.after(world.rng.random(), send, size, process.input, *call)
         if self.slowness and world.chance(self.slowness):
             world.note("reply slow")
@@ -171,7 +175,8 @@ class JetStream:
 
     def _append(self, process, request_id, request):
         if self.other_domain is not None:
-            ack = server.Ack(10**6 + request_id, self.other_domain)
+            position = len(self.records) + 1 if self.other_is_as_long else 10**6 + request_id
+            ack = server.Ack(position, self.other_domain)
             self.world.after(0.01, self._reply, process, request_id, ack)
         if not self.exists:
             return NO_RESPONDERS if self.other_domain is None else None

@@ -387,6 +387,7 @@ def second_stream(run):
     else:
         (process,) = run.join(0)
         jetstream.other_domain = run.rng.choice(["hub", ""])
+        jetstream.other_is_as_long = world.chance(0.5)
         process.broadcast()
         run.expect_failure([process], "domain=", 1)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from ...errors import DecodeError
 from . import checkpoints, stream_ids
 from .link import Call, Link, Wait, fail_member
-from .outbox import two_streams
 from .refusals import NAME_IN_USE, NO_MESSAGE, NO_STREAM
+from .second_stream import two_streams
 from .server import Ack, Append, CreateStream, GetInfo, GetRecord, Info, Reply, Stored
 from .state import StreamState
 

@@ -12,10 +12,11 @@ from functools import partial
 from itertools import islice
 
 from ..._backend import Stamp
-from .link import Call, Failures, Link, Wait, fail_member
-from .records import Kind, Record, unpack
-from .refusals import NO_MESSAGE, of_append
-from .server import Ack, Append, GetInfo, GetRecord, Info, Refusal, Reply, Stored
+from .link import Failures, Link, Wait, fail_member
+from .records import Kind, Record
+from .refusals import of_append
+from .second_stream import SecondStreamCheck
+from .server import Ack, Append, Refusal, Reply
 
 WINDOW_BYTES = 2**20
 LATE_ACKS = 256  # we still listen for the acks of this many appends that were read back
@@ -56,6 +57,7 @@ class Outbox:
         self._checkpoint_id = self._confirmed_position = 0
         self._wait = Wait(link, resend_s)
         self._store_failures, self._accept_failures = Failures(link), Failures(link)
+        self._second_stream = SecondStreamCheck(link, session)
 
     def has_room(self) -> bool:
         return self._unconfirmed_bytes < WINDOW_BYTES
@@ -179,7 +181,9 @@ class Outbox:
         if not isinstance(reply, Ack):
             return
         if attempt.ack:
-            self._check_second_ack(attempt.sequence, attempt.ack, reply)
+            self._second_stream.on_second_ack(
+                attempt.request_id, attempt.sequence, attempt.ack, reply
+            )
         attempt.ack = reply
         self._link.heard()
         self._link.known_end = max(self._link.known_end, reply.position)
@@ -190,28 +194,6 @@ class Outbox:
             record.position, record.acked_at = reply.position, self._link.now
             self._advance()
             self.on_stored(record)
-
-    def _check_second_ack(self, sequence: int, first: Ack, second: Ack) -> None:
-        """Either the append was repeated on its way and stored twice, or two streams stored it."""
-        problem = two_streams(self._link.stream_name, first, second)
-
-        def on_answer(position: int, reply: Reply) -> None:
-            if isinstance(reply, Stored):
-                record = unpack(reply.data)
-                if not record or (record.session, record.sequence) != (self.session, sequence):
-                    fail_member(problem)
-            else:  # it may just have been trimmed
-                Call(self._link, GetInfo(), partial(on_info, position))
-
-        def on_info(position: int, reply: Reply) -> None:
-            if isinstance(reply, Info) and position > reply.last_position:
-                fail_member(problem)
-
-        if first == second or first.domain != second.domain:  # no server acks one append twice
-            fail_member(problem)
-        for position in first.position, second.position:
-            request = GetRecord(position)
-            Call(self._link, request, partial(on_answer, position), expected=[NO_MESSAGE])
 
     def _advance(self) -> None:
         self.stored += 1
@@ -225,12 +207,3 @@ class Outbox:
     def _count_failure(self, failures: Failures, refusal: Refusal | None = None) -> None:
         if reason := failures.add(refusal):
             fail_member(reason)
-
-
-def two_streams(stream_name: str, *acks: Ack | None) -> str:
-    domains = " and ".join(sorted({repr(ack.domain) for ack in acks if ack and ack.domain}))
-    return (
-        f"another JetStream, as on a hub or a leaf node, also has a stream for the subjects of "
-        f"{stream_name}{domains and f' (answers came from the domain {domains})'}. With two "
-        "streams, two members could hold one lock. Keep one, and give every member its domain=."
-    )
