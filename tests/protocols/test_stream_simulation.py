@@ -172,7 +172,7 @@ BUGS = {
     "a second stream that is as long is taken for a new leader": (
         "second_stream",
         second_stream.SecondStreamCheck.on_second_ack,
-        "self._test(TESTS)",
+        "self._test(second, elections=1)",
         "pass",
     ),
     "checksums are not compared": (

@@ -7,40 +7,44 @@ from .records import unpack
 from .refusals import NO_MESSAGE
 from .server import Ack, Append, GetInfo, GetRecord, Info, Reply, Stored
 
-# Appends in a row that must each be acked twice. With one stream, each would need its own election.
-TESTS = 3
+MOST_ELECTIONS = 2  # in quick succession, that we take as the cause of repeated acks
 
 
 class SecondStreamCheck:
+    """A new leader may repeat the old one's last acks, and a second stream that is as long as ours
+    repeats every ack. To tell which, we append an empty message, which members skip. A leader acks
+    in order, so a repeat that comes after that test's ack needs another election.
+    """
+
     def __init__(self, link: Link, session: int) -> None:
         self._link, self._session = link, session
         self._test_id = 0
+        self._test_ack: Ack | None = None
+        self._elections = 0  # that it would take to explain the latest repeats
 
     def on_second_ack(self, request_id: int, sequence: int, first: Ack, second: Ack) -> None:
         if first.domain != second.domain:
             fail_member(two_streams(self._link.stream_name, first, second))
         elif first != second:
             self._check_both_are_stored(sequence, first, second)
-        elif request_id > self._test_id:  # or else the last test speaks for this append too
-            self._test(TESTS)
+        elif request_id > self._test_id:  # a second stream would have repeated the test's ack first
+            self._test(second, elections=1)
+        elif self._test_ack:
+            self._test(second, self._elections + 1)
 
-    def _test(self, tests_left: int) -> None:
-        """A new leader may repeat the last acks of the old one, but a second stream of the same
-        length repeats every ack. Members skip an empty message."""
-        acks: set[Ack] = set()
-
-        def on_reply(reply: Reply) -> None:
-            if not isinstance(reply, Ack):
-                return
-            if reply not in acks:
-                acks.add(reply)
-            elif tests_left > 1:
-                self._test(tests_left - 1)
-            else:
-                fail_member(two_streams(self._link.stream_name, reply))
-
+    def _test(self, repeated: Ack, elections: int) -> None:
+        if elections > MOST_ELECTIONS:
+            fail_member(two_streams(self._link.stream_name, repeated))
+        self._elections, self._test_ack = elections, None
         self._link.forget(self._test_id)
-        self._test_id = self._link.send(Append(b""), on_reply)
+        self._test_id = self._link.send(Append(b""), self._on_test_reply)
+
+    def _on_test_reply(self, reply: Reply) -> None:
+        if isinstance(reply, Ack):
+            if reply == self._test_ack:
+                self._test(reply, self._elections + 1)
+            else:
+                self._test_ack = reply
 
     def _check_both_are_stored(self, sequence: int, first: Ack, second: Ack) -> None:
         """Either the append was repeated on its way and stored twice, or two streams stored it."""
