@@ -151,22 +151,35 @@ async def test_a_request_that_times_out_acts_as_a_release(make):
         assert first < await waiting < await enter(b)
 
 
+async def end_blocks_together(work, names):
+    """Returns a task of `work(name, wait_for_all)` for each name, once all are in `wait_for_all`.
+    They go on in the next run of the event loop."""
+    waiting, may_go_on = 0, asyncio.Event()
+
+    async def wait_for_all():
+        nonlocal waiting
+        waiting += 1
+        await may_go_on.wait()
+
+    tasks = [asyncio.create_task(work(name, wait_for_all)) for name in names]
+    while waiting < len(names):
+        await asyncio.sleep(0.01)
+    may_go_on.set()
+    return tasks
+
+
 @pytest.mark.parametrize("then", ["wait", "cancel", "leave"])
 @asynchronous
 async def test_many_releases_at_once_take_turns_and_all_arrive(make, then):
-    async def hold(name):
+    async def hold(name, wait_for_all):
         async with a.lock(name):
-            held.add(name)
-            await may_release.wait()
+            await wait_for_all()
 
-    names, held, may_release, released = [str(n) for n in range(400)], set(), asyncio.Event(), []
+    names, released = [str(n) for n in range(400)], []
     async with joined(*make(2)) as (a, b):
         real_release = a._transport.release_lock
         a._transport.release_lock = lambda request: (released.append(1), real_release(request))
-        tasks = [asyncio.create_task(hold(name)) for name in names]
-        while len(held) < len(names):
-            await asyncio.sleep(0.01)
-        may_release.set()
+        tasks = await end_blocks_together(hold, names)
         await asyncio.sleep(0)
         assert len(released) == _pacer.TURNS_PER_LOOP_RUN
         if then == "cancel":
@@ -184,11 +197,10 @@ async def test_many_releases_at_once_take_turns_and_all_arrive(make, then):
 @pytest.mark.parametrize("then", ["be cancelled", "try again"])
 @asynchronous
 async def test_a_block_that_fails_need_not_wait_for_its_turn_to_release(make, then):
-    async def fail_inside(name):
+    async def fail_inside(name, wait_for_all):
         try:
             async with group.lock(name):
-                held.add(name)
-                await may_fail.wait()
+                await wait_for_all()
                 raise ValueError(name)
         except ValueError:
             if then == "try again" and name == names[-1]:
@@ -196,12 +208,9 @@ async def test_a_block_that_fails_need_not_wait_for_its_turn_to_release(make, th
                     pass
             raise
 
-    names, held, may_fail = [str(n) for n in range(400)], set(), asyncio.Event()
+    names = [str(n) for n in range(400)]
     async with joined(*make(1)) as (group,):
-        tasks = [asyncio.create_task(fail_inside(name)) for name in names]
-        while len(held) < len(names):
-            await asyncio.sleep(0.01)
-        may_fail.set()
+        tasks = await end_blocks_together(fail_inside, names)
         await asyncio.sleep(0)
         if then == "be cancelled":
             for task in tasks:
@@ -211,19 +220,15 @@ async def test_a_block_that_fails_need_not_wait_for_its_turn_to_release(make, th
 
 @asynchronous
 async def test_a_fenced_message_does_not_overtake_a_release_that_waits_for_its_turn(make):
-    async def send_too_late(name):
+    async def send_too_late(name, wait_for_all):
         async with group.lead(name) as token:
-            held.add(name)
-            await may_end.wait()
+            await wait_for_all()
         with pytest.raises(LockLostError):
             await group.broadcast_and_wait(b"late", fence=token)
 
-    names, held, may_end = [str(n) for n in range(300)], set(), asyncio.Event()
+    names = [str(n) for n in range(300)]
     async with joined(*make(1)) as (group,):
-        tasks = [asyncio.create_task(send_too_late(name)) for name in names]
-        while len(held) < len(names):
-            await asyncio.sleep(0.01)
-        may_end.set()
+        tasks = await end_blocks_together(send_too_late, names)
         await asyncio.gather(*tasks)
 
 

@@ -80,9 +80,13 @@ def read(log):
     return text.replace("\0", "")
 
 
+def when_a_second_look_is_due():
+    return mock.patch.object(time, "monotonic", return_value=time.monotonic() + 2 * SECOND_LOOK_S)
+
+
 def read_to_the_end(log):
-    text, later = read(log), time.monotonic() + 2 * SECOND_LOOK_S
-    with mock.patch.object(time, "monotonic", return_value=later):
+    text = read(log)
+    with when_a_second_look_is_due():
         return text + read(log)
 
 
@@ -112,8 +116,7 @@ def test_an_open_file_that_has_been_removed_keeps_its_place(writers):
             text = read(log)
             writer.do("rw")
             text += read(log)
-            later = time.monotonic() + 2 * SECOND_LOOK_S
-            with mock.patch.object(time, "monotonic", return_value=later):
+            with when_a_second_look_is_due():
                 with writer.doing_at_its_moment("wrwrw"):
                     text += read(log)
                 text += read_to_the_end(log)
