@@ -14,7 +14,7 @@ from collections import Counter
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
-from .linearizability import LOST_OUTCOME, LOST_RESULT, RECOVERY_OFFER
+from .linearizability import LOST_OUTCOME, LOST_RESULT
 from .settings import CALL_LIMIT_S, CANCEL_LIMIT_S, FREE_LOCK_LIMIT_S, LOCKS, NODES, REPLAY_NODE
 
 LOST_LOCK = "lost the lock"
@@ -265,9 +265,6 @@ def no_unexpected_error(history):
         for call in process.calls.values():
             is_lost = (call.stamp and LOST_LOCK in call.error) or LOST_RESULT in call.error
             is_lost = is_lost or LOST_OUTCOME in call.error
-            if RECOVERY_OFFER.search(call.error):
-                earlier = [loss.has_hole for loss in history.losses if loss.at < call.ended]
-                is_lost = earlier[-1:] == [True]
             if call.outcome == "error" and not is_lost:
                 errors.append(call.error)
         for error in dict.fromkeys(errors):

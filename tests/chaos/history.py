@@ -79,7 +79,6 @@ class Loss:
     kind: str
     at: float
     is_fork: bool  # it went back to an earlier state. Otherwise it dropped its oldest records
-    has_hole: bool = False  # in the replicas' stream, past their latest snapshot
 
 
 @dataclass
@@ -109,9 +108,6 @@ class History:
     def add(self, name, at, event, **fields):
         if event == "loss":
             self.losses.append(Loss(at=at, **fields))
-            return
-        if event == "hole":
-            self.losses[-1].has_hole = True
             return
         if event == "late_fork":
             self.losses[-1].at, self.losses[-1].is_fork = at, True

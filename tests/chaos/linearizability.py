@@ -9,7 +9,6 @@ are set against the final list, and in each earlier branch the results must agre
 """
 
 import math
-import re
 from bisect import bisect_left
 from collections import Counter
 from itertools import accumulate
@@ -19,7 +18,6 @@ from .settings import NODES
 
 LOST_RESULT = "this submit was applied"
 LOST_OUTCOME = "this submit may or may not have been applied"
-RECOVERY_OFFER = re.compile("recover_from='(.+?)'")
 
 
 def add_to_checksum(checksum, name):

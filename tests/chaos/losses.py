@@ -8,19 +8,11 @@ while, and the rest of it does the harm. It meets each member in another situati
 - The bystander is at work.
 """
 
-import asyncio
-import json
 import logging
 import random
 import time
-from base64 import urlsafe_b64encode
 from collections import Counter
 from contextlib import contextmanager
-
-import nats
-from nats.js.errors import NotFoundError
-
-from lamport_core.protocols._replica.formats import unpack_index
 
 from .faults import ask_to_keep_locks
 from .settings import CALL_LIMIT_S, GROUP, LOCKS, NODES, REPLAY_NODE, REPLICA_GROUP
@@ -33,35 +25,18 @@ def _start_again(cluster, kind):
     cluster.servers.start(0)
 
 
-def lost_tail(cluster, bystander):
+def lost_tail(cluster, bystander, is_length_synced=False):
     """The replicas' snapshots survive it."""
     sizes = {}
     for group in GROUP, REPLICA_GROUP:
         sizes |= cluster.servers.block_sizes(0, f"lamport_{group}")
     yield
-    cluster.servers.power_cut(0, sizes)
+    cluster.servers.power_cut(0, sizes, is_length_synced=is_length_synced)
     _start_again(cluster, "lost tail")
-    if asyncio.run(has_hole_past_snapshot(cluster.servers.urls[0], REPLICA_GROUP)):
-        cluster.record("hole")
 
 
-async def has_hole_past_snapshot(url, group):
-    """The server can keep a stream's length and lose its records. This asks it, not a replica."""
-    name, index_name = f"lamport_{group}", urlsafe_b64encode(b"index").decode()
-    async with await nats.connect(url) as client:
-        streams = client.jetstream(timeout=CALL_LIMIT_S)
-        try:
-            stored = await streams.get_last_msg(f"OBJ_{name}", f"$O.{name}.M.{index_name}")
-        except NotFoundError:
-            return False
-        latest = unpack_index(json.loads(stored.data)["description"]).entries[0]
-        end = (await streams.stream_info(name)).state.last_seq
-        try:
-            for position in range(latest.position + 1, end + 1):
-                await streams.get_msg(name, position)
-        except NotFoundError:
-            return True
-        return False
+def lost_tail_with_its_length_kept(cluster, bystander):
+    return lost_tail(cluster, bystander, is_length_synced=True)
 
 
 def older_store(cluster, bystander):
@@ -104,7 +79,10 @@ def purge_with_nobody_there(cluster, bystander):
     cluster.start(bystander)
 
 
-LOSSES = lost_tail, older_store, lost_store, purge, purge_with_nobody_there
+LOSSES = (
+    *(lost_tail, lost_tail_with_its_length_kept, older_store, lost_store),
+    *(purge, purge_with_nobody_there),
+)
 
 
 @contextmanager

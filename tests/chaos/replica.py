@@ -8,7 +8,7 @@ from itertools import count
 from lamport_core import GroupError
 from lamport_core.group import Replica
 
-from .linearizability import LOST_OUTCOME, LOST_RESULT, RECOVERY_OFFER, add_to_checksum
+from .linearizability import LOST_OUTCOME, LOST_RESULT, add_to_checksum
 from .settings import REPLAY_NODE, REPLICA_GROUP, SNAPSHOT_EVERY, make_group
 
 
@@ -38,23 +38,13 @@ class ReplicaWork:
         self.member, self.machine, self.numbers = member, NameList(member.record), count()
         self.urls = urls
 
-    async def enter(self, stack, recover_from=None):
-        group = make_group(self.member.node, self.urls, REPLICA_GROUP)
-        self.replica = Replica(
-            group, self.machine, snapshot_every=SNAPSHOT_EVERY, trim=True, recover_from=recover_from
-        )
-        with self.member.call("enter_replica"):
-            await stack.enter_async_context(self.replica)
-
     async def run(self):
         member = self.member
+        group = make_group(member.node, self.urls, REPLICA_GROUP)
+        self.replica = Replica(group, self.machine, snapshot_every=SNAPSHOT_EVERY, trim=True)
         async with AsyncExitStack() as stack:
-            try:
-                await self.enter(stack)
-            except GroupError as error:  # the checker says whether it had cause
-                if not (offer := RECOVERY_OFFER.search(str(error))):
-                    raise
-                await self.enter(stack, recover_from=offer[1])
+            with member.call("enter_replica"):
+                await stack.enter_async_context(self.replica)
             if member.node == REPLAY_NODE:
                 member.record("final_list", names=self.machine.names)
             else:

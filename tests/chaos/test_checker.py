@@ -387,18 +387,11 @@ def a_member_fails_after_a_loss_and_does_not_say_why(history):
     history.processes[0].error = "GroupError('unavailable')"
 
 
-@breaks()
-def a_replica_asks_to_be_recovered_after_a_hole(history, has_hole=True):
+@breaks("no_unexpected_error")
+def a_replica_asks_to_be_recovered_after_a_lost_tail(history):
     lose(history, "lost tail", slice(7))
-    if has_hole:
-        history.add(None, 100, "hole")
     error = "GroupError(pass recover_from='7-a')"
     add_call(history.processes["0-2"], "enter_replica", 101, outcome="error", error=error)
-
-
-@breaks("no_unexpected_error")
-def a_replica_asks_to_be_recovered_though_the_lost_tail_left_no_hole(history):
-    a_replica_asks_to_be_recovered_after_a_hole(history, has_hole=False)
 
 
 @pytest.mark.parametrize(

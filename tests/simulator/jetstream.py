@@ -1,13 +1,14 @@
 """A model of the servers: one stream, its pull consumers, and the plain subjects that members
 use."""
 
+import json
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
 from lamport_core.protocols._stream.exchange import refusals, server
 from lamport_core.protocols._stream.exchange.server import Refusal, Subject
-from lamport_core.protocols._stream.state.records import Kind, kind_of
+from lamport_core.protocols._stream.state.records import Kind, kind_of, unpack
 
 from .truth import Holders, Truth
 
@@ -53,9 +54,11 @@ class JetStream:
         self.other_is_as_long = False  # so that its acks are the same as this stream's
         self.clock_offset_s = 1.8e9
         self.max_batch = 10**6
+        self.uncounted_bytes = 0  # of each record, which only the server counts against a pull
         self.replicas = world.rng.choice([1, 3])
         self.is_witness_stuck = False
         self.consumers, self.sent_messages = {}, 0
+        self.gaps = {}  # for each reset, the first position that its writer could not read
         self.truths = []  # one more whenever history is lost
         self.holders, self._runs = Holders(world), 0
         self.delete()
@@ -79,9 +82,13 @@ class JetStream:
     def delete(self):
         self.restore((False, f"at {self.world.now}", [], 1, set()))
 
-    def copy(self, length=None):
+    def copy(self, length=None, leaves_hole=False):
         """Of the store. With a length, it is as a power cut leaves it."""
         records = self.records[:length]
+        if leaves_hole:  # the server had synced the stream's length
+            hole = range(len(records) + 1, len(self.records) + 1)
+            records += [Stored(b"", 0, Subject.LOCKS)] * len(hole)
+            return self.exists, self.created, records, self.first, self.cleaned | {*hole}
         first = min(self.first, len(records) + 1)
         cleaned = {at for at in self.cleaned if at <= len(records)}
         return self.exists, self.created, records, first, cleaned
@@ -89,9 +96,11 @@ class JetStream:
     def restore(self, copy):
         self.exists, self.created, records, self.first, cleaned = copy
         self.records, self.cleaned = [], set(cleaned)
+        self._counted, self._first_time = [], 0  # positions, since the group began at that time
         self._new_truth()
         for record in records:
             self._store(record, is_new=False)
+        self.trim(0)
         self.restart()
 
     def restart(self):
@@ -251,12 +260,30 @@ class JetStream:
             self._serve(consumer)
         return server.Ack(len(self.records), "")
 
-    def _store(self, record, is_new):
-        self.records.append(record)
-        if Truth.is_reset(len(self.records), record.data):
+    def _store(self, stored, is_new):
+        self.records.append(stored)
+        record, position = unpack(stored.data), len(self.records)
+        if record and (record.kind, record.described_position) == (Kind.RESET, position):
+            self._reset(json.loads(record.body), is_new)
+        else:
+            self._counted.append(position)
+            self.truth.store(position, stored.data, stored.server_ms, is_new)
+
+    def _reset(self, state, is_new):
+        if state["reset"] == state["position"]:
             self.world.seen["reset"] += is_new
-            self._new_truth()
-        self.truth.store(len(self.records), record.data, record.server_ms, is_new)
+            self._counted, self._first_time = [], state["time"]
+        else:
+            self.world.seen["hole passed"] += is_new
+            gap = self.gaps[self.records[-1].data]
+            dropped = [self.records[at - 1].data for at in self._counted if at >= gap]
+            has_messages = {Kind.DATA, Kind.FENCED} & set(map(kind_of, dropped))
+            self.world.check(not has_messages, "the group went on without messages that it had")
+            self._counted = [at for at in self._counted if at < gap]
+        self._new_truth()
+        self.truth.time = self._first_time
+        for at in self._counted:
+            self.truth.store(at, *self.records[at - 1][:2], is_new=False)
 
     # Consumers
 
@@ -294,7 +321,7 @@ class JetStream:
             return
         if self.world.now >= pull.expires_at or not pull.process.is_running:
             consumer.pulls.remove(pull)
-            self._reply(pull.process, pull.request_id, server.PullEnded(False))
+            self._reply(pull.process, pull.request_id, server.PullEnded(False, pull.bytes_left))
         else:
             self._reply(pull.process, pull.request_id, server.Heartbeat(consumer.delivered))
             self.world.after(server.HEARTBEAT_S, self._beat, consumer, pull)
@@ -307,11 +334,18 @@ class JetStream:
                 continue
             (data, server_ms, _), pull = self.records[position - 1], consumer.pulls.pop(0)
             if len(data) > pull.bytes_left:
-                self._reply(pull.process, pull.request_id, server.PullEnded(True))
+                self._reply(pull.process, pull.request_id, server.PullEnded(True, pull.bytes_left))
                 continue
             consumer.position, consumer.delivered = position, consumer.delivered + 1
+            size = len(data) - self.uncounted_bytes
             delivery = server.Delivery(
-                consumer.name, consumer.delivered, position, server_ms, last - position, data
+                consumer.name,
+                consumer.delivered,
+                position,
+                server_ms,
+                last - position,
+                data,
+                size,
             )
             self._send(pull.process, len(data), "on_delivery", delivery)
             pull.bytes_left -= len(data)

@@ -65,6 +65,11 @@ class Connection:
         self.down.reset()
         self.world.after(down_s, self._reconnect, self.number)
 
+    def drop_replies(self):
+        """They were lost beyond the server that it is connected to."""
+        self.number, self.down.extra_delay_s = self.number + 1, 0
+        self.down.reset()
+
     def _come_back(self):
         held, self._held = self._held, None
         for item in held:

@@ -40,7 +40,7 @@ class Process:
         self._revoking = {}  # the token, by the question's key
         self.questions, self.members = set(), None
         self.last_delivered = None  # its stamp
-        self._after, self._delivered = None, []
+        self._after, self.delivered = None, []
         self._awaits_delivery = False
         self.session = rng.getrandbits(50) + 1
         self.member = Member(
@@ -147,7 +147,7 @@ class Process:
     @property
     def has_read_all(self):
         is_reader = self.settings.deliver and not self.read_failure
-        return not is_reader or self._delivered == self._wanted(self.jetstream.truth)
+        return not is_reader or self.delivered == self._wanted(self.jetstream.truth)
 
     def _wanted(self, truth):
         return truth.messages[bisect_right(truth.messages, self._after, key=lambda m: m[0].time) :]
@@ -184,6 +184,8 @@ class Process:
     def _take_outputs(self):
         for request_id, request in self.member.take_requests():
             size = len(request.data) if type(request) is server.Append else 0
+            if size and records.kind_of(request.data) == records.Kind.RESET:
+                self.jetstream.gaps[request.data] = self.member.state.position + 1
             self.connection.up.send(size, self.jetstream.receive, self, request_id, request)
         for event in self.member.take_events():
             if self.world.verbose:
@@ -257,9 +259,9 @@ class Process:
         self.world.seen["message acknowledged"] += 1
 
     def _on_delivered(self, messages):
-        self._delivered += messages
+        self.delivered += messages
         self._check_truth(
-            lambda it: self._wanted(it)[: len(self._delivered)] == self._delivered,
+            lambda it: self._wanted(it)[: len(self.delivered)] == self.delivered,
             f"delivered another sequence, by {messages[-1][0]}",
         )
         self._check(self.member.clock.time >= messages[-1][0].time, "delivered ahead of its clock")

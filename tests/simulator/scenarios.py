@@ -22,7 +22,7 @@ class Run:
         self.world, self.rng = world, world.rng
         self.jetstream, self.processes = JetStream(world), []
         self.lease_s = self.rng.choice([1.6, 2.5])
-        self.is_working, self.shares = True, False
+        self.is_working, self.shares, self.is_behind_leaf = True, False, False
         self._tried = set()  # each process revokes a token only once
 
     @property
@@ -43,8 +43,13 @@ class Run:
 
     def restart_server(self, down_s, store=None):
         self.jetstream.restore(store) if store else self.jetstream.restart()
-        for process in self.running:
-            process.connection.reset(down_s)
+        if self.is_behind_leaf:  # so the connections last
+            self.world.note("restart behind a leaf node")
+            self.jetstream.outage = "no responders"
+            self.world.after(down_s, setattr, self.jetstream, "outage", None)
+        else:
+            for process in self.running:
+                process.connection.reset(down_s)
 
     def lose_history(self, how, older_store):
         """`older_store` is a copy from before all that is to be lost."""
@@ -55,8 +60,10 @@ class Run:
             return
         if how == "lost store":
             jetstream.delete()
-        store = {"power cut": jetstream.copy(len(older_store[2])), "older store": older_store}
-        self.restart_server(0.3 * self.rng.random(), store.get(how))
+            older_store = None
+        elif how != "older store":
+            older_store = jetstream.copy(len(older_store[2]), leaves_hole=how == "hole")
+        self.restart_server(0.3 * self.rng.random(), older_store)
 
     def join(self, *nodes, **options):
         if not self.jetstream.exists:
@@ -149,7 +156,7 @@ def storm(run):
     """Every kind of fault that a group must survive, at random."""
     world, rng, jetstream = run.world, run.rng, run.jetstream
     may_trim, doubled, run.shares = world.chance(0.35), set(), world.chance(0.5)
-    free_nodes = rng.choice([0, 0.5, 1])
+    free_nodes, run.is_behind_leaf = rng.choice([0, 0.5, 1]), world.chance(0.25)
     jetstream.lagging, jetstream.max_batch = rng.choice([0, 0.5]), rng.choice([5, 10**6, 10**6])
 
     def start(node, before=None):
@@ -221,7 +228,7 @@ FAULTS = [
     *("crash", "leave", "second member on a node", "pause", "dark link", "reset link"),
     *("slow link", "election", "server restart", "trim"),
 ]
-DISASTERS = "power cut", "older store", "lost store", "purge"
+DISASTERS = "power cut", "hole", "older store", "lost store", "purge"
 # What a member may fail with once history is gone.
 LOSSES = "history was lost", "lost writes", "stream not found", "no stream answers", "stream_id"
 
@@ -229,7 +236,7 @@ LOSSES = "history was lost", "lost writes", "stream not found", "no stream answe
 def disasters(run):
     """However much the server forgets, tokens rise and a lock has one holder. New members work."""
     world, rng, jetstream = run.world, run.rng, run.jetstream
-    stores, run.shares = [], world.chance(0.3)
+    stores, run.shares, run.is_behind_leaf = [], world.chance(0.3), world.chance(0.3)
 
     def start():
         after, deliver = rng.choice([0, None]), world.chance(0.5)
@@ -306,6 +313,89 @@ def lost_renewals(run):
     run.wait(lambda: newcomer.holding, 16, "taking the lock")
 
 
+def forgotten_longer_lease(run):
+    """The server forgets a holder, but not that the group has used a lease as long as its own."""
+    world = run.world
+    (holder,) = run.join(0, deliver=False, lease_s=12)
+    run.hold(holder)
+    holder.unlock(*holder.holding)
+    world.run_for(0.2)
+    store = run.jetstream.copy()
+    run.hold(holder)
+    run.lose_history(run.rng.choice(["power cut", "hole", "older store"]), store)
+    holder.connection.reset(30)
+    (newcomer,) = run.join(1, deliver=False)
+    newcomer.lock("a")
+    run.wait(lambda: newcomer.holding, 16, "taking the lock")
+
+
+def hole_after_a_power_cut(run):
+    """The server keeps the stream's length. The messages that are left can still be read."""
+    world, rng, jetstream = run.world, run.rng, run.jetstream
+
+    def send(count):
+        for _ in range(count):
+            sender.broadcast()
+            sender.read()
+            world.run_for(0.1)
+        run.wait(lambda: sender.read() or sender.has_read_all, 5, "reading")
+        return {"after": sender.last_delivered.time, "stream_id": sender.member.stream_id}
+
+    (sender,) = run.join(0, timeout_s=8)
+    kept, store = send(rng.randint(1, 40)), jetstream.copy()
+    lost = send(rng.randint(1, 20))
+    run.lose_history("hole", store)
+    processes = [run.start(node) for node in (1, 2)]
+    run.wait(lambda: all(p.is_open for p in processes), 15, "joining")
+    processes[0].broadcast(count=600)
+    processes.append(run.start(3, **kept))
+    refused = run.start(4, **lost)
+    run.wait(lambda: sender.failure and refused.failure, 15, "telling of the loss")
+    run.settle(10)
+    world.check(jetstream.truth.messages[0][0].time <= kept["after"], "earlier messages are gone")
+    world.check(all(p.has_left and not p.read_failure for p in processes), "a member failed")
+    run.expect_failures_only(*LOSSES)
+
+
+def resent_behind_a_leaf(run):
+    """A message that was read and lost is sent again, by a member that never reconnects."""
+    world, jetstream = run.world, run.jetstream
+    jetstream.replicas, run.is_behind_leaf = 1, True
+    reader, sender = run.join(0, 1)
+    store = jetstream.copy()
+    sender.member.clock.merge(1000)
+    sender.connection.down.extra_delay_s = 1000  # so that it hears of neither message
+    reader.broadcast()
+    world.run_for(0.1)
+    sender.broadcast()
+    run.wait(lambda: reader.read() or len(reader.delivered) == 2, 5, "reading")
+    resume = {"after": reader.last_delivered.time, "stream_id": reader.member.stream_id}
+    reader.stop()
+    sender.connection.drop_replies()
+    run.restart_server(0.1, store)
+    run.settle(10)
+    (resumed,) = run.join(2, **resume)
+    world.check(resumed.failure, "resuming went on with a message that the stream lacks")
+    run.expect_failures_only("lost writes")
+
+
+def many_restarts(run):
+    """A stamp from before a loss stays refused, and an idle group's stamp stays good."""
+    world, jetstream, is_lost = run.world, run.jetstream, run.world.chance(0.5)
+    jetstream.replicas = 1
+    (reader,) = run.join(0)
+    store, stream_id = jetstream.copy(), reader.member.stream_id
+    reader.broadcast()
+    run.settle(5)
+    for restart in range(stream_state.MAX_STARTS + 2):
+        run.restart_server(0, store if is_lost and not restart else None)
+        (process,) = run.join(0, deliver=False)
+        process.broadcast(count=600) if is_lost and not restart else None
+        run.settle(5)
+    (resumed,) = run.join(1, after=reader.last_delivered.time, stream_id=stream_id)
+    world.check(bool(resumed.failure) == is_lost, f"resuming ended in {resumed.failure}")
+
+
 def tokens_and_the_servers_clock(run):
     """They rise if it steps back and the store is whole, and if a burst that outran it is lost."""
     world, jetstream = run.world, run.jetstream
@@ -344,7 +434,7 @@ def new_stream_waits(run):
         process.lock("a", waits=False)
     run.wait(lambda: any(p.holding or p.blocked for p in processes), 5, "the first grant")
     world.check(3.4 < world.now - started_at < 4.5, "the first grant did not wait for one lease")
-    world.run_for(0.3)
+    world.run_for(0.6)  # their clocks run at other rates
     world.check(sorted(p.grants for p in processes) == [0, 1], "the lock did not go to one of them")
     jetstream.replicas, jetstream.is_witness_stuck = 3, True
     later = run.start(3)
@@ -675,8 +765,10 @@ def large_message(run):
 def record_as_large_as_a_pull(run):
     """The server ends that pull without a word."""
     (process,) = run.join(0)
+    run.jetstream.uncounted_bytes = is_miscounted = run.world.chance(0.5)
     run.jetstream.receive(process, 0, Append(bytes(2 * reader.FIRST_PULL_BYTES)))
     process.broadcast()
+    run.wait(lambda: is_miscounted or not process.awaited, 1, "reading on")
     run.settle(20)
     run.expect_failures_only()
 
@@ -814,7 +906,6 @@ def short_lives(run):
         processes = [run.start(None, deliver=False) for _ in range(rng.randint(2, 4))]
         run.wait(lambda: all(p.is_open for p in processes), 15, "joining")  # noqa: B023
         processes[0].ask("find_members")
-        # A pull that uses up its bytes exactly ends without a word, which takes 2 s to notice.
         run.wait(lambda: not processes[0].questions, 3, "finding the members")  # noqa: B023
         labels = {process.node: process.settings.label for process in processes}
         world.check(len(labels) == len(processes), "two members have one node")
@@ -976,6 +1067,7 @@ OTHERS = [
     *(purged_stream, cleaning, slow_waiter, many_waiters),
     *(first_back_after_a_loss, trim_across_a_loss, lost_renewals, shared_lock),
     *(lost_reset, two_outages, slow_leaver, record_as_large_as_a_pull),
+    *(forgotten_longer_lease, hole_after_a_power_cut, resent_behind_a_leaf, many_restarts),
 ]
 
 

@@ -54,16 +54,9 @@ class Truth:
         self.is_still_sure = lambda token: False  # whether its holder believes that it holds
         self.copies = 0  # records that were stored again, or out of order
 
-    @staticmethod
-    def is_reset(position, data):
-        record = unpack(data)
-        return record and (record.kind, record.described_position) == (Kind.RESET, position - 1)
-
     def store(self, position, data, server_ms, is_new):
         """A record that is not new has survived a loss, and was checked when it came."""
         record, self._is_new = unpack(data), is_new
-        if self.is_reset(position, data):
-            self.time = record.described_time + 1
         if record and record.kind == Kind.START and record.witness_ms not in {0, *self.witnesses}:
             self.witnesses.add(record.witness_ms)
             self.token_time = max(self.token_time, 10 * server_ms + 10_000)

@@ -148,8 +148,14 @@ class NatsServers:
                 sizes[folder] = {file.name: file.stat().st_size for file in folder.glob("*.blk")}
         return sizes
 
-    def power_cut(self, number, sizes):
-        """Each stream in `sizes` loses what was added to its newest block file since then."""
+    def power_cut(self, number, sizes, *, is_length_synced=False):
+        """Each stream in `sizes` loses what was added to its newest block file since then.
+
+        A server writes down each stream's length now and then, and when it stops. Version 2.15
+        keeps that length, and so leaves a hole in place of the lost records.
+        """
+        if is_length_synced:
+            self.stop(number)
         self._kill_if_running(number)
         for folder, earlier in sizes.items():
             if newest := max(folder.glob("*.blk"), key=lambda file: int(file.stem), default=None):

@@ -192,8 +192,15 @@ def delivery(message: Msg) -> server.Delivery:
     consumer, _, position, number, server_ns, backlog = (
         parts[3:] if len(parts) == 9 else parts[5:11]
     )
+    size = len(message.subject) + len(message.reply) + len(message.data)
     return server.Delivery(
-        consumer, int(number), int(position), int(server_ns) // 10**6, int(backlog), message.data
+        consumer,
+        int(number),
+        int(position),
+        int(server_ns) // 10**6,
+        int(backlog),
+        message.data,
+        size,
     )
 
 
@@ -205,5 +212,5 @@ def _status(headers: dict[str, str]) -> Reply:
         return server.Refusal(server.NO_RESPONDERS, "no stream answers")
     is_too_large = description.lower() == "message size exceeds maxbytes"
     if status == "408" or is_too_large or description == "Batch Completed":
-        return server.PullEnded(is_too_large)
+        return server.PullEnded(is_too_large, int(headers.get("Nats-Pending-Bytes", 0)))
     return server.Refusal(server.CONSUMER_GONE, description or status)

@@ -134,9 +134,15 @@ class SnapshotBucket:
             "compare the stream with", lambda requests: requests.call("INFO", self._bucket)
         )
         state = info["state"]
-        limits = (max(0, info["config"][name]) for name in ("max_bytes", "max_msgs", "max_age"))
-        size = HistorySize(state["first_seq"], state["last_seq"], state["bytes"], *limits)
-        return size._replace(began_at=self._state().reset_position)
+        return HistorySize(
+            first_position=state["first_seq"],
+            last_position=state["last_seq"],
+            size_bytes=state["bytes"],
+            max_bytes=max(0, info["config"]["max_bytes"]),
+            max_records=max(0, info["config"]["max_msgs"]),
+            max_age_ns=info["config"]["max_age"],
+            began_after_lost_tail=self._state().began_after_lost_tail,
+        )
 
     async def read_index(self) -> tuple[Index | None, int]:
         stored = await self._retry(

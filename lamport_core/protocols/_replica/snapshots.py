@@ -39,7 +39,7 @@ class HistorySize(NamedTuple):
     max_bytes: int
     max_records: int
     max_age_ns: int = 0
-    began_at: int = 0  # the position at which the group last began anew, if it ever did
+    began_after_lost_tail: bool = False  # the group began anew, and not because of a purge
 
     @property
     def has_limit(self) -> bool:
@@ -137,15 +137,13 @@ class Snapshots:
     async def follow_stream_that_began_anew(self, history: HistorySize, time: int) -> None:
         """A power cut can take all that a member starts from, and the stream then gets a new id.
 
-        Unlike after a purge, it then ended before the latest snapshot, which so covers all of it.
+        The latest snapshot then has all that is left, as after any other power cut.
         """
         index, _ = await self._store.read_index()
         if not (index and index.entries):
             return
-        has_same_creation = index.stream_id.split("-")[1:2] == self._stream_id.split("-")[1:2]
-        if 0 < history.began_at <= index.entries[0].position or (
-            has_same_creation and not history.began_at
-        ):
+        was_emptied = stream_ids.have_same_creation(index.stream_id, self._stream_id)
+        if was_emptied or history.began_after_lost_tail:
             await self.recover(index.entries[0].id, time, of_other_stream=True)
 
     async def latest_id(self) -> str | None:

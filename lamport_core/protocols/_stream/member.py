@@ -30,7 +30,7 @@ from .session.roll_call import RollCall
 from .state import records, stream_ids
 from .state.lock_queue import Turn
 from .state.records import Batch, Kind, Record, Terms
-from .state.stream_state import StreamState
+from .state.stream_state import MAX_STARTS, StreamState
 
 # How long leaving waits without progress when no message is at stake. A lease ends by itself.
 LEAVE_PATIENCE_S = 2.0
@@ -336,6 +336,8 @@ class Member:
             on_skipped=self._on_skipped,
             on_idle=self._on_idle,
         )
+        if info.replicas == 1:
+            self._outbox.check_for_restart = self._tracker.check_for_restart
         self._locks = Locks(
             link,
             self._outbox,
@@ -350,7 +352,8 @@ class Member:
     def _move_on(self) -> None:
         if self.phase == "opening":
             return
-        if not self._tracker.check_witness():
+        self._tracker.check_witness()
+        if self._tracker.is_in_doubt:
             self._on_state_in_doubt()
             return
         self._outbox.move_on()
@@ -396,20 +399,30 @@ class Member:
                 f"after is at time {self._after}, but stream {link.stream_name} only reaches "
                 f"{time}. It is another stream, was replaced, or has lost writes."
             )
-        elif stream_id and self._after > (
-            shared := stream_ids.last_shared_time(stream_id, self.state)
-        ):
-            fail_member(
-                f"after is at time {self._after}, but the server of stream {link.stream_name} "
-                f"has restarted since stream_id was read, with the messages up to time {shared}. "
-                "It has lost writes, so your state has messages that the stream lacks: rebuild it. "
-                "Or else stream_id is older than that stamp: read it anew for each that you store."
-            )
+        elif stream_id and self._after:
+            self._check_nothing_was_lost(stream_id, self._after)
         if self._settings.node is None:
             link.who, self.clock = f"node {link.node}", clock_for(link.node, None)
             self._follow_time()
         self.phase, link.has_joined = "running", True
         link.events.append(Joined())
+
+    def _check_nothing_was_lost(self, stream_id: str, after: int) -> None:
+        shared = stream_ids.last_shared_time(stream_id, self.state)
+        server = f"the server of stream {self._link.stream_name}"
+        if shared is None:
+            fail_member(
+                f"{server} has restarted {MAX_STARTS} times or more since stream_id was read, so "
+                "it is no longer known whether it lost writes. Rebuild your state or, if you know "
+                "that it lost none, resume once without stream_id."
+            )
+        if after > shared:
+            fail_member(
+                f"after is at time {after}, but {server} has restarted since stream_id was read, "
+                f"with the messages up to time {shared}. It has lost writes, so your state has "
+                "messages that the stream lacks: rebuild it. Or else stream_id is older than that "
+                "stamp: read it anew for each that you store."
+            )
 
     def _check_leave(self) -> None:
         link, outbox, patience_s = self._link, self._outbox, self._hurried_patience_s

@@ -10,11 +10,11 @@ from support.groups import asynchronous, take
 from support.proxy import Proxy
 from support.streams import jetstream, soon, token_of, until, write
 
-from lamport_core import GroupError, LamportClock, LockLostError, UnavailableError
+from lamport_core import GroupError, LamportClock, LockLostError, LockTimeoutError, UnavailableError
 from lamport_core.group import NatsGroup
 
 LEASE_S = 1.5
-each_loss = pytest.mark.parametrize("loss", ["power cut", "older store", "lost store"])
+each_loss = pytest.mark.parametrize("loss", ["power cut", "hole", "older store", "lost store"])
 
 
 async def prepare(servers, loss):
@@ -23,8 +23,8 @@ async def prepare(servers, loss):
     sizes, copy = servers.block_sizes(0), servers.copy_store(0)
 
     def lose():
-        if loss == "power cut":
-            servers.power_cut(0, sizes)
+        if loss in ("power cut", "hole"):
+            servers.power_cut(0, sizes, is_length_synced=loss == "hole")
         elif loss == "older store":
             servers.restore_store(0, copy)
         else:
@@ -55,9 +55,50 @@ async def test_the_next_holder_has_a_higher_token_and_waits_for_a_forgotten_one(
         with pytest.raises(asyncio.CancelledError):  # noqa: PT012
             link.dark = False
             await asyncio.sleep(20)
-        with pytest.raises(LockLostError, match="lost writes"):
+        with pytest.raises(LockLostError, match=r"lost writes|history was lost"):
             await lock.__aexit__(asyncio.CancelledError, asyncio.CancelledError(), None)
         await old.__aexit__(None)
+
+
+@asynchronous
+async def test_a_longer_lease_that_the_group_has_used_is_waited_out(nats_servers, name, caplog):
+    with nats_servers(1) as servers, Proxy(urlsplit(servers.urls[0]).port) as link:
+        async with NatsGroup(0, link.url, name, lease_s=3) as old:
+            async with old.lock("stock"), NatsGroup(1, servers.urls, name, lease_s=1) as new:
+                with pytest.raises(LockTimeoutError):
+                    await new.lock("stock", wait_s=0).__aenter__()
+            assert "has lease_s=1, and the holder of the lock 'stock' has 3." in caplog.text
+            lose = await prepare(servers, "power cut")
+            token = await (lock := old.lock("stock")).__aenter__()
+            link.dark = True
+            lose()
+            async with NatsGroup(1, servers.urls, name, lease_s=1) as new, new.lock("stock"):
+                assert not old.holds(token)
+            await lock.__aexit__(ValueError, ValueError(), None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["older store", "lost store"])
+@asynchronous
+async def test_a_whole_cluster_forgets_a_holder(nats_servers, name, loss):
+    with nats_servers(3, advertise=False) as servers, Proxy(servers.ports[0]) as link:
+        async with NatsGroup(0, link.url, name, replicas=3, lease_s=4) as old:
+            await token_of(old)
+            copies = [servers.copy_store(number) for number in range(3)]
+            last = await (lock := old.lock("stock")).__aenter__()
+            link.dark = True
+            for number, copy in enumerate(copies):
+                if loss == "older store":
+                    servers.restore_store(number, copy)
+                else:
+                    servers.lose_store(number)
+            for number in range(3):
+                servers.start(number)
+            new = NatsGroup(1, servers.urls, name, replicas=3, lease_s=4)
+            async with new, new.lock("stock") as token:
+                assert token > last
+                assert not old.holds(last)
+            await lock.__aexit__(ValueError, ValueError(), None)
 
 
 @asynchronous
@@ -97,7 +138,7 @@ async def test_a_new_stream_waits_for_one_lease_and_says_why(nats_url, new_name,
     assert not caplog.records
 
 
-@pytest.mark.parametrize("loss", ["power cut", "older store"])
+@pytest.mark.parametrize("loss", ["power cut", "hole", "older store"])
 @asynchronous
 async def test_resuming_past_a_lost_tail_is_refused(nats_servers, name, loss):
     with nats_servers(1) as servers:
@@ -113,6 +154,8 @@ async def test_resuming_past_a_lost_tail_is_refused(nats_servers, name, loss):
         resume = {"after": history[-1][0], "stream_id": stream_id}
         async with NatsGroup(1, servers.urls, name, **resume) as group:
             assert await take(group, 15) == later
+        async with NatsGroup(1, servers.urls, name) as group:
+            assert await take(group, 20) == history + later
 
 
 @pytest.mark.parametrize("how", ["purge", "max_age"])

@@ -144,3 +144,23 @@ async def test_a_reader_gets_past_megabytes_that_it_does_not_deliver(nats_url, n
         assert await soon(take(group, 1)) == history
     async with NatsGroup(1, nats_url, name) as group:
         assert await soon(take(group, 1)) == history
+
+
+@pytest.mark.slow
+@asynchronous
+async def test_200_waiters_all_get_their_turns_and_the_holder_keeps_its_lock(nats_url, name):
+    async def wait_and_leave():
+        async with NatsGroup(None, nats_url, name, deliver=False) as group:
+            return await token_of(group)
+
+    async with NatsGroup(None, nats_url, name, deliver=False) as holder:
+        async with holder.lead("stock") as first:
+            turns = []
+            for _ in range(200):
+                turns.append(asyncio.create_task(wait_and_leave()))
+                await asyncio.sleep(0.05)  # they share one event loop with the holder
+            while len(await holder.locks()) <= 200:
+                await asyncio.sleep(0.5)
+        tokens = await asyncio.gather(*turns)
+    assert len(set(tokens)) == 200
+    assert min(tokens) > first

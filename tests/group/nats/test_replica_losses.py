@@ -114,16 +114,17 @@ async def test_after_a_purge_a_replica_refuses_and_can_be_told_to_go_on(nats_url
     assert await start(nats_url, name, "b") == [*kept, *"ab"]
 
 
-@pytest.mark.parametrize("is_trimmed", [False, True], ids=["nothing", "no checkpoint"])
+@pytest.mark.parametrize("left", ["nothing", "its length", "no checkpoint"])
 @asynchronous
-async def test_a_power_cut_that_leaves_nothing_to_start_from(nats_servers, name, is_trimmed):
+async def test_a_power_cut_that_leaves_nothing_to_start_from(nats_servers, name, left):
     with nats_servers(1) as servers:
         await fill(NatsGroup(0, servers.urls, name), "a")
         sizes = servers.block_sizes(0, f"lamport_{name}")
         await fill(NatsGroup(0, servers.urls, name), numbers(13))
-        servers.power_cut(0, sizes if is_trimmed else {folder: {} for folder in sizes})
+        sizes = sizes if left == "no checkpoint" else {folder: {} for folder in sizes}
+        servers.power_cut(0, sizes, is_length_synced=left == "its length")
         servers.start(0)
-        if is_trimmed:  # a trim can outlast the records that were written before it
+        if left == "no checkpoint":  # a trim can outlast the records that were written before it
             async with jetstream(servers.urls) as js:
                 await js.purge_stream(f"lamport_{name}", keep=1)
         assert await soon(start(servers.urls, name, "b")) == ["a", *numbers(13), "b"]
@@ -146,6 +147,24 @@ async def test_replicas_go_on_from_a_snapshot_that_survives_a_power_cut(
         assert await soon(start(servers.urls, name, "c")) == [*kept, "c"]
         assert await soon(start(servers.urls, name, "d")) == [*kept, *"cd"]
     assert regrown or "the stream has lost messages" in caplog.text
+
+
+@pytest.mark.parametrize("kept", [2, 6], ids=["before the snapshot", "after it"])
+@asynchronous
+async def test_a_replica_keeps_all_that_is_left_before_a_hole(nats_servers, name, kept):
+    with nats_servers(1) as servers:
+        words, group = numbers(7), NatsGroup(0, servers.urls, name)
+        async with Replica(group, Journal(), snapshot_every=5) as replica:  # its sync counts too
+            for number, word in enumerate(words):
+                if number == kept:
+                    await asyncio.sleep(0.05)  # for the server to write its files
+                    sizes = servers.block_sizes(0, f"lamport_{name}")
+                await replica.submit(word.encode())
+                await (replica._saving or asyncio.sleep(0))
+        servers.power_cut(0, sizes, is_length_synced=True)
+        servers.start(0)
+        assert await soon(start(servers.urls, name, "a")) == [*words[: max(kept, 4)], "a"]
+        assert await soon(start(servers.urls, name, "b")) == [*words[: max(kept, 4)], *"ab"]
 
 
 @pytest.mark.parametrize("later_words", [0, 12], ids=["first back", "after more snapshots"])

@@ -5,10 +5,12 @@ of its members saw. It has every kind of record. At its checkpoint one member ho
 and another waits for it, and at its end a member has crashed while it held that lock.
 
 version-3.stream has the server's timestamps too, since tokens come from them. At its checkpoint a
-key is done, and the lock "pool" has two holders, one of them revoked, and a waiter.
+key is done, and the lock "pool" has two holders, one of them revoked, and a waiter. version-3.reset is
+the record that went on from a power cut, which took the last 5 of a stream's 10 messages.
 """
 
 import json
+from dataclasses import replace
 
 import pytest
 from support.groups import asynchronous, take
@@ -124,9 +126,17 @@ def test_the_version_3_records_add_up_to_its_checkpoint_and_to_what_was_seen():
         if replayed.time > before:
             messages += records.Batch(record, before, replayed.time).messages()
         if replayed.position == stored.position:
-            assert replayed == stored
+            assert replace(replayed, longest_lease=(0, 0)) == stored  # that key is optional
     assert (messages, replayed.locks) == (DELIVERED_3, {})
     revoked, holder, waiter = stored.locks["pool"]
     assert [str(Stamp.from_key(it.token_key)) for it in (revoked, holder)] == SEEN_3["pool"]
     assert (revoked.is_revoked, holder.is_held, waiter.is_held) == (True, True, False)
     assert stored.leases[holder.id.session].label == "cron"
+
+
+def test_a_stored_reset_has_the_state_from_before_the_gap():
+    position, data = (STORED / "version-3.reset").read_text().split()
+    assert records.is_reset(bytes.fromhex(data), int(position))
+    state = checkpoints.unpack(bytes.fromhex(data))
+    assert (state.position, len(state.unindexed), state.reset_position) == (int(position), 5, 0)
+    assert (state.longest_lease[0], state.starts[-1].longest_lease_ms) == (1000, 1000)

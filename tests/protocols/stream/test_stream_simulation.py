@@ -23,6 +23,7 @@ from lamport_core.protocols._stream.history import (
     deliveries,
     gap,
     opener,
+    reset_writer,
     state_tracker,
     trim,
     witness,
@@ -37,7 +38,7 @@ def test_the_first_seeds_keep_every_promise():
 
 @pytest.mark.slow
 def test_every_promise_is_kept_under_every_fault():
-    seen = sum(map(simulate, range(315)), Counter())
+    seen = sum(map(simulate, range(360)), Counter())
     expected = [*FAULTS, *DISASTERS, *(scenario.__name__ for scenario in OTHERS)]
     expected += [
         f"{what} {fate}" for what in ("request", "reply") for fate in ("lost", "repeated", "slow")
@@ -45,6 +46,7 @@ def test_every_promise_is_kept_under_every_fault():
     expected += ["replica lags", "lease expired", "wait cancelled", "member resumed"]
     expected += ["skipped ahead", "reading failed", "lock granted", "message acknowledged"]
     expected += ["fenced out", "lock not free", "node reused", "trimmed", "ack repeated"]
+    expected += ["hole passed", "restart behind a leaf node"]
     expected += ["cleaned", "reset", "turn given up", "lock lost to a restart"]
     expected += ["lock shared", "key was done", "lock revoked", "stuck holder passed over"]
     assert [what for what in expected if seen[what] < 3] == []
@@ -56,7 +58,7 @@ def test_a_consumer_that_is_replaced_is_deleted():
     records = reader.Reader(to_server, 0, on_record=None, on_history_lost=None, fail=None)
     for reply in server.Info(1, 2, "today", 1, 2**20, True, True, 0), server.Consumer("first", 100):
         to_server.on_reply(to_server.outgoing[-1][0], reply)
-    records.on_delivery(server.Delivery("first", 2, 2, 0, 0, b"the one before was lost"))
+    records.on_delivery(server.Delivery("first", 2, 2, 0, 0, b"the one before was lost", 50))
     assert to_server.outgoing[-1][1] == server.DeleteConsumer("first")
 
 
@@ -95,8 +97,8 @@ def test_pulls_grow_on_a_quick_link_and_shrink_on_a_slow_one():
         request_id, pull = to_server.outgoing[-1]
         sizes.append(pull.max_bytes)
         to_server.now += seconds
-        records.on_delivery(server.Delivery("it", number, number, 0, 0, b""))
-        to_server.on_reply(request_id, server.PullEnded(next_is_too_large=True))
+        records.on_delivery(server.Delivery("it", number, number, 0, 0, b"", 50))
+        to_server.on_reply(request_id, server.PullEnded(next_is_too_large=True, bytes_left=1))
     assert (sizes[0], max(sizes), sizes[-1]) == (2**15, reader.PULL_BYTES, 2**15)
 
 
@@ -157,8 +159,44 @@ BUGS = {
     "a forgotten lease is not waited out": (
         "forgotten_holder",
         locks.Locks._end_of_wait,
-        "max(self._lease_s, START_MARGIN_MS / 1000)",
+        "max(self._lease_s, longest_ms / 1000)",
         "1",
+    ),
+    "only a member's own lease is waited out": (
+        "forgotten_longer_lease",
+        locks.Locks._end_of_wait,
+        "start.longest_lease_ms",
+        "0",
+    ),
+    "a hole costs the group its history": (
+        "hole_after_a_power_cut",
+        reset_writer.ResetWriter._append,
+        "if is_lost_tail and",
+        "if False and",
+    ),
+    "a gap with messages after it is taken for a hole": (
+        "disasters",
+        reset_writer.ResetWriter._look_for_messages,
+        "in (Kind.DATA, Kind.FENCED)",
+        "in ()",
+    ),
+    "a message is sent again with no look at the witness": (
+        "resent_behind_a_leaf",
+        outbox.Outbox._resend_after_loss,
+        "if self.check_for_restart and",
+        "if False and",
+    ),
+    "the oldest start that is kept passes for the next one": (
+        "many_restarts",
+        stream_state.StreamState._start,
+        "last.same_time_since_ms if last.time == self.time else last.server_ms",
+        "0",
+    ),
+    "a pull that is used up exactly is waited for": (
+        "record_as_large_as_a_pull",
+        reader.Reader._count_bytes,
+        "not self._bytes_to_come",
+        "False",
     ),
     "a restart goes unnoticed": (
         "forgotten_holder",
@@ -204,15 +242,15 @@ BUGS = {
     ),
     "a second reset undoes the first": (
         "purged_stream",
-        stream_state.StreamState._apply_sessionless,
-        " and described == self.position - 1",
-        "",
+        state_tracker.StateTracker._on_delivery,
+        "records.is_reset(data, delivery.position)",
+        "records.kind_of(data) == records.Kind.RESET",
     ),
     "a reset that a member starts from is not read again": (
         "lost_reset",
         reader.Reader._on_info,
-        " or 0 < checkpoint_position == self.position",
-        "",
+        "self.last_record is not None",
+        "self._last is not None",
     ),
     "an outage that has ended leaves no time to try again": (
         "two_outages",

@@ -50,11 +50,13 @@ class Link:
         self.known_end = 0  # a position that the stream is known to have reached
         self.answered_probe_at = -1.0  # when the latest probe that has been answered was sent
         self.last_error = "no answer"
+        # The reason to give, in place of an outage, while the stream seems to lack what was read.
+        self.suspected_loss: str | None = None
         self.outage_ended_at = -inf
         self.troubles = 0  # counts refusals, losses and reconnects
-        # From a reconnect until the stream has the start of its server's present run. Messages
-        # wait meanwhile, or they would pass for ones from before a loss. So do purges, whose
-        # positions may now be those of other records.
+        # From a reconnect or a lost message until the stream has the start of its server's present
+        # run. Messages wait meanwhile, or they would pass for ones from before a loss. So do
+        # purges, whose positions may now be those of other records.
         self.may_have_restarted = False
         self.calls: dict[Call, None] = {}
         self._handlers: dict[int, OnReply] = {}
@@ -150,10 +152,10 @@ class Link:
             f"({self.last_error}). Are most servers up, with JetStream on {where}?"
         )
 
-    def history_lost(self, position: int, advice: str) -> str:
+    def history_lost(self, what: str, advice: str) -> str:
         return (
-            f"stream {self.stream_name} no longer has its record {position}: history was lost to "
-            f"its limits, or deleted. {advice}"
+            f"stream {self.stream_name} no longer has {what}: history was lost to its limits or a "
+            f"power cut, or deleted. {advice}"
         )
 
     def changed(self, position: int) -> str:
@@ -236,7 +238,9 @@ class Failures:
                 if link.now - self._final_since >= min(after_s, link.timeout_s / 2):
                     cause = refusal.description
                     return f"NATS refused stream {link.stream_name}: {cause}. {final.way_out}"
-        return link.unavailable() if link.now - self._since > link.timeout_s else None
+        if link.now - self._since > link.timeout_s:
+            return link.suspected_loss or link.unavailable()
+        return None
 
 
 class Call:

@@ -6,7 +6,7 @@ again.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -47,6 +47,7 @@ class Outbox:
         self.confirmed = 0  # the sequence of the last record read back
         self.added_at = link.real_now  # of the last record
         self.unconfirmed_messages = 0
+        self.check_for_restart: Callable[[], None] | None = None  # if that is quick to do
         self._checkpoint_sent_at: float | None = None  # until its ack
         self._records: dict[int, Unconfirmed] = {}  # by sequence
         self._unconfirmed_bytes = 0
@@ -143,17 +144,17 @@ class Outbox:
             # It was lost after its ack, or came out of order.
             self._count_failure(self._accept_failures)
             self.stored = self.confirmed
-            self.resend()
+            self._resend_after_loss()
         elif self.stored < self.sequence and self._wait.is_over():
             self._count_failure(self._store_failures)
-            self.resend()
+            self._resend_after_loss()
 
     def on_end_found(self, last_position: int, asked_at: float) -> None:
         """If the stream ends before a record that was acked earlier, its server has lost that."""
         stored = islice(self._records.values(), self.stored - self.confirmed)
         if any(record.position > last_position and record.acked_at < asked_at for record in stored):
             self.stored = self.confirmed
-            self.resend()
+            self._resend_after_loss()
 
     def on_reconnected(self, may_pause: bool) -> None:
         """With `may_pause`, messages and all behind them wait while there may be a restart."""
@@ -167,6 +168,13 @@ class Outbox:
             self._is_paused = False
             if self.stored < self.sequence:
                 self.resend()
+
+    def _resend_after_loss(self) -> None:
+        """Our connection can outlast a restart of the stream's server, as through a leaf node."""
+        if self.check_for_restart and self.unconfirmed_messages:
+            self._may_pause = self._link.may_have_restarted = True
+            self.check_for_restart()
+        self.resend()
 
     def resend(self) -> None:
         """Only the first record, for now. The rest follow once it is stored."""

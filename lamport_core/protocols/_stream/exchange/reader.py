@@ -57,7 +57,7 @@ class Reader:
         self._allows_gaps, self._on_new_consumer = allows_gaps, on_consumer
         self.position = position  # of the last record read
         self.backlog = 0
-        self.is_unchecked = False  # the record that we had read last was gone, so we went on trust
+        self.is_unchecked = False  # the record that we had read last is gone
         self._must_read_again = False  # that record, from this consumer
         self._last: Delivery | None = None
         self._checkpoint = checkpoint  # after our position, or at it if it is a reset
@@ -66,12 +66,20 @@ class Reader:
         self._consumers = 0  # that we have had
         self._received = self._refused_pulls = 0  # from this consumer
         self._pulls: list[_OpenPull] = []
+        self._bytes_to_come = 0  # at most, for those pulls
         self._pull_bytes = FIRST_PULL_BYTES
         self._large_pull_bytes = 0  # if the records do not fit those
         self._is_paused = self._must_replace = False
         self._wait, self._failures = Wait(link, 2 * server.HEARTBEAT_S), Failures(link)
-        self._trouble: str | None = None  # what to say, if it is why we give up
         self._replace_consumer()
+
+    @property
+    def last_record(self) -> server.Stored | None:
+        """The one at our position, if we know it."""
+        if self._last:
+            return server.Stored(self.position, self._last.data)
+        is_at_reset = self._checkpoint and self._checkpoint.position == self.position
+        return self._checkpoint if is_at_reset else None
 
     def close(self) -> None:
         """The server would remove the consumer by itself in the end. But until then its open pulls
@@ -117,11 +125,11 @@ class Reader:
         self._received += 1
         self._wait.restart()
         self._link.heard()
+        self._count_bytes(delivery.size_bytes)
         if self._received % self._consumer.max_batch == 0 and self._pulls:
             self._end_pull(self._pulls[0])  # old servers do not say that a batch is complete
             self._pull()
         if self._large_pull_bytes and 2 * len(delivery.data) < self._pull_bytes:
-            # Small records can use up a pull exactly, which ends it without a word. So we need two.
             self._large_pull_bytes = 0
             self._pull()
         if self._has_changed(delivery):
@@ -152,7 +160,7 @@ class Reader:
     def try_again(self) -> None:
         """Records may have been lost on their way."""
         if reason := self._failures.add():
-            self._give_up(self._trouble or reason)
+            self._give_up(reason)
         elif self._checkpoint and not self._last:  # we would reach it only after other records
             self.close()
             request = server.GetRecord(self._checkpoint.position)
@@ -186,14 +194,13 @@ class Reader:
         if info.first_position > self.position + 1:
             self._on_history_lost()
         elif info.last_position < max(self.position, checkpoint_position):
-            self._trouble = self._link.changed(self.position)
             if info.replicas == 1:
-                self._give_up(self._trouble)
+                self._give_up(self._link.changed(self.position))
             else:  # a new leader may still be catching up
-                self._replace_soon()
+                self._suspect_loss()
         else:
-            self._trouble = None
-            knows_last = bool(self._last) or 0 < checkpoint_position == self.position
+            self._link.suspected_loss = None
+            knows_last = self.last_record is not None
             self._must_read_again = knows_last and info.first_position <= self.position
             self.is_unchecked = knows_last and not self._must_read_again
             start = self.position + (not self._must_read_again)
@@ -202,20 +209,23 @@ class Reader:
     def _on_consumer(self, consumer: Reply) -> None:
         assert isinstance(consumer, server.Consumer)
         self._consumer, self._received, self._refused_pulls = consumer, 0, 0
-        # A large record that uses up its pull exactly ends it without a word, and so costs us the
-        # consumer. The next one reads that record again, so its pulls must have other sizes.
+        # If we count a record's bytes otherwise than the server, a pull can end unseen, which costs
+        # us the consumer. The next one reads that record again, so its pulls must have other sizes.
         self._pull_bytes, self._large_pull_bytes = FIRST_PULL_BYTES + self._consumers % 2, 0
         self._consumers += 1
         self._wait.restart()
-        self._pull()
         self._on_new_consumer()
+        self._pull()
 
     def _on_skipped_record(self, reply: Reply) -> None:
         if isinstance(reply, server.Stored):  # the leader has it, so only this replica lacks it
-            self._trouble = self._link.changed(self.position)
-            self._replace_soon()
+            self._suspect_loss()
         else:
             self._on_history_lost()
+
+    def _suspect_loss(self) -> None:
+        self._link.suspected_loss = self._link.changed(self.position)
+        self._replace_soon()
 
     def _pull(self) -> None:
         size = max(self._pull_bytes, self._large_pull_bytes)
@@ -225,7 +235,16 @@ class Reader:
             pull = _OpenPull(self._received, size, self._link.now, wait)
             request = server.Pull(self._consumer.name, self._consumer.max_batch, size)
             pull.request_id = self._link.send(request, partial(self._on_pull_reply, pull))
+            self._bytes_to_come = size + (self._bytes_to_come if self._pulls else 0)
             self._pulls.append(pull)
+
+    def _count_bytes(self, size: int) -> None:
+        """A pull that is used up exactly ends without a word."""
+        self._bytes_to_come -= size
+        if not self._bytes_to_come:
+            while self._pulls:
+                self._end_pull(self._pulls[0])
+            self._pull()
 
     def _end_pull(self, pull: _OpenPull) -> None:
         self._pulls.remove(pull)
@@ -238,6 +257,7 @@ class Reader:
         self._end_pull(pull)
         if isinstance(reply, server.PullEnded):
             self._resize(pull, reply.next_is_too_large)
+            self._count_bytes(reply.bytes_left)
             self._pull()
         elif isinstance(reply, server.Refusal):
             self._link.last_error = reply.description
@@ -267,7 +287,7 @@ class Reader:
 
     def _succeed(self) -> None:
         self._failures.clear()
-        self._trouble, self._refused_pulls = None, 0
+        self._link.suspected_loss, self._refused_pulls = None, 0
 
     def _give_up(self, reason: Reason) -> None:
         self.close()

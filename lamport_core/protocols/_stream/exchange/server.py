@@ -132,6 +132,7 @@ class Heartbeat(NamedTuple):
 
 class PullEnded(NamedTuple):
     next_is_too_large: bool  # or else it expired
+    bytes_left: int
 
 
 class Delivery(NamedTuple):
@@ -143,6 +144,7 @@ class Delivery(NamedTuple):
     server_ms: int  # the server's clock when it stored the record
     backlog: int  # how many records follow it
     data: bytes
+    size_bytes: int  # as the server counts it against a Pull
 
 
 class AskNode(NamedTuple):

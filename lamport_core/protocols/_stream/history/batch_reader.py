@@ -147,7 +147,8 @@ class BatchReader:
 
         def on_end(found: Found | None) -> None:
             if not found:
-                return self._fail(self._link.history_lost(position, _ADVICE))
+                missing = f"the messages after time {max(self.time, self._after)}"
+                return self._fail(self._link.history_lost(missing, _ADVICE))
             if self._listed:
                 self._listed.clear()
                 self._index = None

@@ -8,7 +8,8 @@ from functools import partial
 
 from ..exchange.link import Call, Link, Reason
 from ..exchange.outbox import Outbox
-from ..exchange.server import Delivery, GetInfo, Info, Purge, Reply, Subject
+from ..exchange.refusals import NO_MESSAGE
+from ..exchange.server import Delivery, GetInfo, GetRecord, Info, Purge, Reply, Stored, Subject
 from ..state import checkpoints, records
 from ..state.records import Kind, Record
 from ..state.stream_state import CLEAN_EVERY_BYTES, StreamState
@@ -24,6 +25,8 @@ UNCLEANED_PART = 1 / 64
 
 
 class CheckpointWriter:
+    _last: Delivery
+
     def __init__(self, link: Link, outbox: Outbox, max_bytes: int, state: StreamState) -> None:
         self._link, self._outbox, self._max_bytes = link, outbox, max_bytes
         self._due_at_ms: int | None = None  # by the server's clock, while one is missing
@@ -37,6 +40,7 @@ class CheckpointWriter:
         self, state: StreamState, delivery: Delivery, record: Record | None, is_settled: bool
     ) -> None:
         """Call this before the outbox confirms the record."""
+        self._last = delivery
         self._bytes_since_last += len(delivery.data)
         if record is None:
             kind = records.kind_of(delivery.data)
@@ -54,35 +58,47 @@ class CheckpointWriter:
         if is_due_now or delivery.server_ms - self._due_at_ms >= 1000 * LATE_S:
             requests = len(state.turns) + sum(map(len, state.done_keys.values()))
             if not self._is_asking and self._bytes_since_last >= BYTES_PER_REQUEST * requests:
-                self._write(state)
+                self._write(state, is_late=self._outbox.lag_s() >= LATE_S)
 
     def on_tick(self, state: StreamState) -> None:
         if self._wanted and self._link.now >= self._wanted[1]:
             if state.checkpointed_position < self._wanted[0]:
-                self._write(state)
+                self._write(state, is_late=True)
             self._wanted = None
 
-    def _write(self, state: StreamState) -> None:
+    def _write(self, state: StreamState, is_late: bool) -> None:
         self._due_at_ms, self._bytes_since_last = None, 0
-        data = checkpoints.pack(state)
-        if len(data) > self._max_bytes:
-            self._report_large_state(state, len(data))
-        elif self._outbox.lag_s() < LATE_S:
-            self._outbox.add_checkpoint(data, Subject.CHECKPOINTS)
-        else:  # members start from the last one stored, so an old one must not follow a newer
-            self._is_asking = True
-            on_answer = partial(self._write_unless_newer, state.position, data)
-            CheckpointReader(self._link, on_answer).find_latest()
+        appends = {Subject.CHECKPOINTS: checkpoints.pack(state)}
+        if (size := len(appends[Subject.CHECKPOINTS])) > self._max_bytes:
+            self._report_large_state(state, size)
+            appends.clear()
         if state.unindexed:
-            self._outbox.add_checkpoint(checkpoints.pack_index(state), Subject.INDEXES)
+            appends[Subject.INDEXES] = checkpoints.pack_index(state)
+        if is_late:
+            self._is_asking = True
+            CheckpointReader(self._link, partial(self._check, self._last, appends)).find_latest()
+        else:
+            self._append(appends)
         if self._cleanings != state.cleanings and state.cleanable[0] and self._may_clean:
             self._cleanings = state.cleanings
             Call(self._link, GetInfo(), partial(self._clean, state.cleanings, state.cleanable[0]))
 
-    def _write_unless_newer(self, position: int, data: bytes, latest: Found | None) -> None:
-        self._is_asking = False
-        if not latest or latest.state.position < position:
-            self._outbox.add_checkpoint(data, Subject.CHECKPOINTS)
+    def _check(self, last: Delivery, appends: dict[Subject, bytes], latest: Found | None) -> None:
+        """Members start from the last checkpoint stored. So an old one must not follow a newer, nor
+        describe records that the server has lost meanwhile."""
+
+        def on_record(reply: Reply) -> None:
+            self._is_asking = False
+            if reply == Stored(last.position, last.data):
+                self._append(appends)
+
+        if latest and latest.state.position >= last.position:
+            appends.pop(Subject.CHECKPOINTS, None)
+        Call(self._link, GetRecord(last.position), on_record, expected=[NO_MESSAGE])
+
+    def _append(self, appends: dict[Subject, bytes]) -> None:
+        for subject, data in appends.items():
+            self._outbox.add_checkpoint(data, subject)
 
     def _clean(self, number: int, position: int, info: Reply) -> None:
         assert isinstance(info, Info)

@@ -1,8 +1,7 @@
-"""Gets a member past records that are gone: to a checkpoint, or else to a new beginning.
+"""Gets a member past records that are gone, to a later checkpoint.
 
-Cleaning and trimming always leave a checkpoint. A purge or an age limit may not, so we then ask the
-running members for one. If none comes, a member that is joining appends a RESET. That counts only
-right after the position that we looked at, so it cannot undo what another member has just begun.
+Cleaning and trimming always leave one. A purge, an age limit or a power cut may not, so we then ask
+the running members for one. If none comes, a member that is joining appends a reset.
 """
 
 from collections.abc import Callable
@@ -14,9 +13,11 @@ from ..exchange.server import Append, GetInfo, Info, Reply, Subject
 from ..state.records import Kind, Record
 from ..state.stream_state import StreamState
 from .checkpoint_reader import CheckpointReader, Found, WillDo
+from .reset_writer import ResetWriter
 
 ANSWER_S = 3.0  # for a running member to reconnect and write a checkpoint
 LOOK_EVERY_S = 0.2
+ADVICE = "Make a new group to join again."
 
 
 class Gap:
@@ -27,17 +28,19 @@ class Gap:
         state: StreamState,
         will_do: WillDo,
         on_found: Callable[[Found], None],
+        reset_writer: ResetWriter,
     ) -> None:
         self._link, self._outbox, self._state = link, outbox, state
-        self._will_do, self._on_found = will_do, on_found
+        self._will_do, self._on_found, self._reset_writer = will_do, on_found, reset_writer
         self._give_up_at: float | None = None
         self._step: Call | CheckpointReader
         self._look(delay_s=0)
 
     def cancel(self) -> None:
         self._step.cancel()
+        self._reset_writer.cancel()
 
-    def _look(self, _: Reply | None = None, delay_s: float = LOOK_EVERY_S) -> None:
+    def _look(self, delay_s: float = LOOK_EVERY_S) -> None:
         self._step = Call(self._link, GetInfo(), self._on_info, delay_s=delay_s)
 
     def _on_info(self, info: Reply) -> None:
@@ -68,16 +71,9 @@ class Gap:
         elif link.now < self._give_up_at:
             self._look()
         elif self._outbox.sequence:
-            advice = "Make a new group to join again."
-            fail_member(link.history_lost(self._state.position + 1, advice))
+            fail_member(link.history_lost(f"its records from {self._state.position + 1}", ADVICE))
         else:
-            link.warn(
-                f"finds no checkpoint in stream {link.stream_name}, whose history was purged or "
-                "lost to its limits. The group begins anew, with a new stream_id."
-            )
-            reset = Record(Kind.RESET, 0, session, 0, info.last_position, self._state.time).pack()
-            on_answer = partial(self._look, delay_s=0)
-            self._step = Call(link, Append(reset, Subject.CHECKPOINTS), on_answer)
+            self._reset_writer.write(info, on_end=self._look)
 
     def _on_asked(self, _: Reply) -> None:
         self._give_up_at = self._link.now + ANSWER_S

@@ -12,13 +12,14 @@ from ..exchange.link import Link, fail_member
 from ..exchange.outbox import Outbox
 from ..exchange.reader import Reader
 from ..exchange.server import Delivery, Info, Stored
-from ..state import stream_ids
+from ..state import checkpoints, records, stream_ids
 from ..state.records import Batch, Record
 from ..state.stream_state import MAX_STARTS, StreamState
 from .batch_reader import BatchReader
 from .checkpoint_reader import CheckpointReader, Found
 from .checkpoint_writer import CheckpointWriter
-from .gap import Gap
+from .gap import ADVICE, Gap
+from .reset_writer import ResetWriter
 from .witness import WitnessCheck
 
 SKIP_AFTER_S = 1.0
@@ -42,8 +43,9 @@ class StateTracker:
         self._link, self._outbox, self._info, self.state = link, outbox, info, state
         self._on_applied, self._on_skipped, self._on_idle = on_applied, on_skipped, on_idle
         self.witness = WitnessCheck(link, outbox.session, info.replicas)
+        self.is_in_doubt = False  # the server may have lost what we read, and nothing can tell
         self._writer = CheckpointWriter(link, outbox, info.max_message_bytes, state)
-        self._kept_up_at, self._starts_before = link.now, state.starts
+        self._kept_up_at = link.now
         self._search: CheckpointReader | Gap | None = None
         self._skipped: BatchReader | None = None
         self._start_reader(checkpoint)
@@ -58,13 +60,24 @@ class StateTracker:
     def stream_id(self) -> str:
         return self.state.stream_id or stream_ids.make(self._info.created)
 
-    def check_witness(self) -> bool:
-        """False if the server may have lost what we read, and no record is left to tell."""
+    def check_witness(self) -> None:
+        witness, reader = self.witness, self._reader
+        if witness.is_settled:
+            return
+        may_start = not reader.is_unchecked and not isinstance(self._search, Gap)
+        witness.compare(self.state, may_start and self.state.position >= self._link.known_end)
+        if witness.is_settled:
+            reader.is_unchecked = False
+            reader.resume()
+        elif reader.is_unchecked and witness.has_answered:
+            self._on_doubt()
+
+    def check_for_restart(self) -> None:
         if self.witness.is_settled:
-            return True
-        self.witness.compare(self.state, self.state.position >= self._link.known_end)
-        has_restarted = self.witness.has_found_restart or self.state.starts != self._starts_before
-        return not (has_restarted and self._reader.is_unchecked)
+            self.witness.ask()
+
+    def _on_doubt(self) -> None:
+        self.is_in_doubt = True
 
     def on_tick(self, may_skip: bool) -> None:
         self.witness.on_tick()
@@ -90,12 +103,18 @@ class StateTracker:
         )
 
     def _on_consumer(self) -> None:
-        self._starts_before = self.state.starts
+        """If the record that we read last is gone, only the witness can rule out a loss."""
+        if self._reader.is_unchecked:
+            self._reader.pause()
+        else:
+            self._reader.resume()
         self.witness.ask()
 
     def _on_delivery(self, delivery: Delivery) -> None:
         state, data, time_before = self.state, delivery.data, self.state.time
         try:
+            if records.is_reset(data, delivery.position):
+                return self._on_reset(Stored(delivery.position, data))
             record = state.apply(data, delivery.server_ms)
         except DecodeError as error:
             fail_member(self._link.unreadable(delivery.position, error))
@@ -103,20 +122,25 @@ class StateTracker:
             state.stream_id = stream_ids.make(self._info.created, data)
         if not delivery.backlog:
             self._kept_up_at = self._link.now
-        if state.position == state.reset_position:
-            if self._outbox.sequence:
-                fail_member(self._link.history_lost(state.position - 1, "Join again."))
-            self.witness.ask()
-            self._on_skipped(-1, {})
-        else:
-            self._writer.on_record(state, delivery, record, self.witness.is_settled)
-            self._on_applied(delivery, record, time_before)
+        is_settled = self.witness.is_settled and not self._link.may_have_restarted
+        self._writer.on_record(state, delivery, record, is_settled)
+        self._on_applied(delivery, record, time_before)
 
     # Skipping
 
+    def _on_reset(self, reset: Stored) -> None:
+        if self._outbox.sequence:
+            fail_member(self._link.history_lost(f"its records before {reset.position}", ADVICE))
+        self._skip_to(Found(reset, checkpoints.unpack(reset.data)), {})
+
     def _on_gap(self) -> None:
+        link, outbox, state = self._link, self._outbox, self.state
         self.stop_reading()
-        self._search = Gap(self._link, self._outbox, self.state, self._continues, self._on_found)
+        if not outbox.sequence:
+            self.witness.ask()
+        last = self._reader.last_record
+        writer = ResetWriter(link, outbox.session, state, last, self.witness, self._on_doubt)
+        self._search = Gap(link, outbox, state, self._continues, self._on_found, writer)
 
     def stop_reading(self) -> None:
         if self._search:
@@ -160,8 +184,8 @@ class StateTracker:
         self.state.stream_id = self.state.stream_id or before.stream_id
         self.stop_reading()
         self._start_reader(later.stored)
-        is_reset = self.state.reset_position != before.reset_position
-        self._on_skipped(-1 if is_reset else before.time, own)
+        # Until we have sent a record, we skip even to a state that does not follow from ours.
+        self._on_skipped(before.time if self._outbox.sequence else -1, own)
 
     def _own_sequence(self, later: Found) -> int:
         session = later.state.sessions.get(self._link.node)
@@ -186,5 +210,8 @@ class StateTracker:
             not known and len(starts) == MAX_STARTS
         )
         is_same = has_our_starts and later.state.reset_position == state.reset_position
+        times = [later.state.time, *(start.time for start in starts[len(known) :])]
         has_our_records = outbox.confirmed <= self._own_sequence(later) <= outbox.sequence
-        return is_same and (has_our_records or self._has_lost_node(later))
+        return (
+            is_same and min(times) >= state.time and (has_our_records or self._has_lost_node(later))
+        )

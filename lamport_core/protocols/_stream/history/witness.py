@@ -36,7 +36,7 @@ class WitnessCheck:
     def __init__(self, link: Link, session: int, replicas: int) -> None:
         self._link, self._session, self._replicas = link, session, replicas
         self.is_settled = False  # our state has the start of the server's present run
-        self.has_found_restart = False  # or a new stream
+        self._has_sent_start = False
         self._witness_ms: int | None = None
         self._call: Call | None = None
         self._wait: Wait | None = None
@@ -45,11 +45,15 @@ class WitnessCheck:
     def is_asking(self) -> bool:
         return self._call is not None
 
+    @property
+    def has_answered(self) -> bool:
+        return self.is_settled or self._witness_ms is not None
+
     def cancel(self) -> None:
         if self._call:
             self._call.cancel()
         self._witness_ms = self._call = self._wait = None
-        self.is_settled = self.has_found_restart = False
+        self.is_settled = self._has_sent_start = False
 
     def ask(self) -> None:
         self.cancel()
@@ -64,8 +68,8 @@ class WitnessCheck:
         if any(abs(it.witness_ms - self._witness_ms) <= tolerance_ms for it in state.starts):
             self.cancel()
             self.is_settled, self._link.may_have_restarted = True, False
-        elif is_caught_up and not self.has_found_restart:
-            self.has_found_restart, self._wait = True, Wait(self._link, 1.0)
+        elif is_caught_up and not self._has_sent_start:
+            self._has_sent_start, self._wait = True, Wait(self._link, 1.0)
             self._call = Call(self._link, self._start(self._witness_ms), lambda _: None)
 
     def on_tick(self) -> None:

@@ -2,8 +2,8 @@
 
 - The request is among its lock's holders, and was stored after the stream's latest start. A token
   from before that may be lower than one which was granted and then lost.
-- That start is the one of the server's present run, and is a whole lease ago. So any holder that
-  the server has forgotten has stopped.
+- That start is the one of the server's present run, and is a whole lease ago: our own, or a
+  longer one that the group had used. So any holder that the server has forgotten has stopped.
 - Our own lease is sure. A member whose replies are too slow for that gives up its turns.
 
 Only its own member releases a revoked lock: when the holder has stopped, or a lease after telling
@@ -75,7 +75,7 @@ class Locks:
         # Until when nobody can have ended our lease, by the real clock. The second is what our
         # records show, which is too much if the server has lost an expiry.
         self.lease_sure_until = self._renewed_until = link.real_now
-        self._is_slow = self._was_silent = self._is_wait_logged = False
+        self._is_slow = self._was_silent = self._is_wait_logged = self._warned_of_lease = False
         self._start: Start | None = None  # the latest
         self._is_start_new = False  # it may yet have cost us our locks
         self._held_back_until = inf
@@ -130,12 +130,14 @@ class Locks:
         self._leases.on_joined(server_ms)
         if self._start:
             age_s = max(0, server_ms - self._start.server_ms) / 1000
-            self._held_back_until = min(self._held_back_until, self._end_of_wait() - age_s)
+            self._held_back_until = min(
+                self._held_back_until, self._end_of_wait(self._start) - age_s
+            )
 
     def note_start(self) -> None:
         if self._state.starts and self._state.starts[-1] != self._start:
             self._start, self._is_start_new = self._state.starts[-1], True
-            self._held_back_until, self._is_wait_logged = self._end_of_wait(), False
+            self._held_back_until, self._is_wait_logged = self._end_of_wait(self._start), False
             self._leases.on_start()
             for request in self._waiting_requests():
                 if request.sequence <= self._outbox.confirmed:
@@ -168,6 +170,7 @@ class Locks:
             node = holder.token_key & MAX_NODE
             text = f"node {record.node} waits for the lock {name!r}, which node {node} holds"
             self._link.events.append(Notice("debug", text))
+            self._warn_of_longer_lease(holder)
         if own_session in state.woken:
             self._renew_if_due()
 
@@ -217,7 +220,7 @@ class Locks:
         if self._is_slow and self._waiting:
             link.warn(
                 f"gives up its turn for the lock {min(self._waiting)!r} until it can be sure of "
-                f"its lease: replies take too long for lease_s={self._lease_s}"
+                f"its lease: replies are missing, or take too long for lease_s={self._lease_s}"
             )
             for request in self._waiting_requests():
                 self._withdraw(request)
@@ -248,8 +251,9 @@ class Locks:
         if (self._by_key and not is_resting) or (node_lease and node_lease.called_ms):
             outbox.add(Kind.RENEW)
 
-    def _end_of_wait(self) -> float:
-        return self._link.real_now + max(self._lease_s, START_MARGIN_MS / 1000)
+    def _end_of_wait(self, start: Start) -> float:
+        longest_ms = max(start.longest_lease_ms, START_MARGIN_MS)
+        return self._link.real_now + max(self._lease_s, longest_ms / 1000)
 
     def _lose_all(self) -> None:
         cause = "the server restarted while its lease was in doubt, and may have forgotten a holder"
@@ -300,6 +304,16 @@ class Locks:
             f"notes that the lease of {who} has ended, as it was silent. It held or waited for "
             f"{len(names)} lock(s), such as {min(names)!r}."
         )
+
+    def _warn_of_longer_lease(self, holder: Turn) -> None:
+        lease_ms = self._state.leases[holder.id.session].duration_ms
+        if lease_ms > round(self._lease_s * 1000) and not self._warned_of_lease:
+            self._warned_of_lease = True
+            self._link.warn(
+                f"has lease_s={self._lease_s:g}, and the holder of the lock {holder.name!r} has "
+                f"{lease_ms / 1000:g}. If the stream is ever lost, this member cannot know how long "
+                "to wait for that one. Give them the same lease."
+            )
 
     # Our places in the queues
 

@@ -1,4 +1,4 @@
-"""A StreamState as a stored record: a checkpoint, from which a member can start, or an index.
+"""A StreamState as a stored record: a checkpoint or reset, which members start from, or an index.
 
 An index has only what it takes to read messages once the records between them are gone. A reader
 ignores the keys that it does not know, so what is optional goes under a new key.
@@ -18,7 +18,7 @@ from .stream_state import Jump, Lease, NodeLease, Session, Start, StreamState
 _MALFORMED = ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError
 
 
-def pack(state: StreamState) -> bytes:
+def pack(state: StreamState, kind: Kind = Kind.CHECKPOINT) -> bytes:
     fields = {
         "weight": state.bytes_since_checkpoint,
         "token_time": state.token_time,
@@ -33,7 +33,9 @@ def pack(state: StreamState) -> bytes:
         "node_leases": {node: astuple(lease) for node, lease in state.node_leases.items()},
         "resting": [session for session, lease in state.leases.items() if lease.is_resting],
         "expiries": state.expiries,
+        "longest_lease": state.longest_lease,
         "reset": state.reset_position,
+        "lost_tail": state.began_after_lost_tail,
         "checkpointed": state.checkpointed_position,
         "cleaning": (state.bytes_since_cleaning, state.cleanings, *state.cleanable),
         "starts": state.starts,
@@ -44,7 +46,7 @@ def pack(state: StreamState) -> bytes:
         "server_ms": {session: lease.server_ms for session, lease in state.leases.items()},
         "labels": {session: lease.label for session, lease in state.leases.items() if lease.label},
     }
-    return _pack(Kind.CHECKPOINT, state, fields)
+    return _pack(kind, state, fields)
 
 
 def _turn_fields(turn: Turn) -> tuple[int, ...]:
@@ -83,10 +85,6 @@ def _pack(kind: Kind, state: StreamState, fields: dict[str, Any]) -> bytes:
 def unpack(data: bytes) -> StreamState:
     """Of a checkpoint, an index or a reset."""
     record = records.unpack(data)
-    if record and record.kind == Kind.RESET:
-        state = StreamState(record.described_position)
-        state.apply(data)
-        return state
     try:
         fields = json.loads(record.body if record else b"")
         state = StreamState(
@@ -104,7 +102,10 @@ def unpack(data: bytes) -> StreamState:
         state.latest_ms = int(fields.get("latest_ms", 0))
         state.token_time = int(fields.get("token_time", 0))
         state.expiries = {int(node): int(at) for node, at in fields.get("expiries", {}).items()}
+        lease_ms, used_ms = map(int, fields.get("longest_lease", (0, 0)))
+        state.longest_lease = lease_ms, used_ms
         state.reset_position = int(fields.get("reset", 0))
+        state.began_after_lost_tail = bool(fields.get("lost_tail"))
         state.checkpointed_position = int(fields.get("checkpointed", 0))
         cleaning = map(int, fields.get("cleaning", (0, 0, 0, 0)))
         state.bytes_since_cleaning, state.cleanings, now, later = cleaning

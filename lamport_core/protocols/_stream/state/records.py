@@ -34,7 +34,7 @@ class Kind(IntEnum):
     START = 11  # the stream is new or its server has restarted, so records may have been lost
     INDEX = 12  # which records hold the messages that count, up to a position
     WANTED = 13  # asks the running members for a checkpoint
-    RESET = 14  # nobody had one, so the state begins anew
+    RESET = 14  # nobody had one. Its body is the StreamState to go on from
     FULL_REQUEST = 15  # asks for a lock. Its body is Terms
     REVOKE = 16  # ends a token's hold
 
@@ -132,7 +132,7 @@ class Record(NamedTuple):
 
     @property
     def described_position(self) -> int:
-        """CHECKPOINT, INDEX and RESET: of the last record that its writer knew of."""
+        """CHECKPOINT and INDEX: of the last record that its writer had read. RESET: its own."""
         return self.value1
 
     @property
@@ -172,6 +172,12 @@ def unpack(data: bytes) -> Record | None:
 
 def kind_of(data: bytes) -> int | None:
     return data[5] if data.startswith(MAGIC) and len(data) > 5 else None
+
+
+def is_reset(data: bytes, position: int) -> bool:
+    """One counts only at the position that its writer expected, so the first of a race wins."""
+    record = unpack(data) if kind_of(data) == Kind.RESET else None
+    return record is not None and record.described_position == position
 
 
 def final_time(before: int, sent_time: int, index: int = 0) -> int:

@@ -33,10 +33,16 @@ def match(one: str, other: str) -> bool:
     return session == other_session
 
 
-def last_shared_time(stream_id: str, state: StreamState) -> int:
+def have_same_creation(one: str, other: str) -> bool:
+    """The id that a reset gives has none."""
+    return _split(one)[1] == _split(other)[1] != "0"
+
+
+def last_shared_time(stream_id: str, state: StreamState) -> int | None:
     """Up to which time the stream surely has what was read from it under this id.
 
-    The messages after a later start may have taken the times of others that were lost.
+    The messages after a later start may have taken the times of others that were lost. Returns None
+    if the state no longer has the start that followed.
     """
     try:
         start_ms = int(_split(stream_id)[2] or "0", 16)
@@ -44,7 +50,7 @@ def last_shared_time(stream_id: str, state: StreamState) -> int:
         return 0
     for start in state.starts:
         if start.server_ms > start_ms:
-            return start.time
+            return start.time if start.same_time_since_ms <= start_ms else None
     return state.time if state.starts[-1].server_ms == start_ms else 0
 
 

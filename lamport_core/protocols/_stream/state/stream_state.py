@@ -10,7 +10,7 @@ A session is one run of a member, from its join on. It has a random id, and numb
   sender can safely send anything again.
 - A message gets the larger of its sender's time and the previous time + 1.
 - A lock request gets a token that is above the previous one, and no lower than the server's wall
-  time. Before the first start it got its time as a message does, since earlier releases wrote it.
+  time. One that an earlier release wrote before the first start got its time as a message does.
 - A lock belongs to its oldest requests, as many as their limits allow. A request whose key is done
   leaves the queue instead. A revoked holder keeps its place, but its token counts for nothing.
 - Every accepted record renews its session's lease. An EXPIRE record ends a lease only if that
@@ -40,6 +40,7 @@ MIN_RECORD_BYTES = CHECKPOINT_EVERY_BYTES // 256
 CLEAN_EVERY_BYTES = 2**19  # of the records that hold no messages
 STORED_OVERHEAD_BYTES = 64  # about what the server adds to each
 MAX_STARTS = 32
+LONGEST_LEASE_KEPT_MS = 30 * 86_400_000  # after its last use
 # A start moves tokens this far ahead of the server's clock, and no grant comes sooner. So they rise
 # even if a burst of 10,000 requests ran ahead of that clock and was then lost.
 START_MARGIN_MS = 1000
@@ -91,6 +92,8 @@ class Start(NamedTuple):
     position: int
     time: int
     server_ms: int  # rises from each to the next, even if the server's clock does not
+    same_time_since_ms: int = 0  # the `server_ms` of the last start that had an earlier time
+    longest_lease_ms: int = 0  # in use before it
 
 
 @dataclass
@@ -109,12 +112,17 @@ class StreamState:
     node_leases: dict[int, NodeLease] = field(default_factory=dict)  # by node
     # By node, the sequence that its session had reached when its lease was last ended.
     expiries: dict[int, int] = field(default_factory=dict)
+    longest_lease: tuple[int, int] = (
+        0,
+        0,
+    )  # in any request, and the server's clock at its last use
 
     # The positions of the messages that no index lists yet, and the time before the first.
     unindexed: list[int] = field(default_factory=list)
     indexed_time: int = 0
     index_position: int = 0  # of the last index, or checkpoint of an earlier release
-    reset_position: int = 0
+    reset_position: int = 0  # where the group last began anew
+    began_after_lost_tail: bool = False  # and not after a purge
     checkpointed_position: int = 0  # the latest that a stored checkpoint describes
     bytes_since_checkpoint: int = 0  # since one was last due, whether or not it was written
     bytes_since_cleaning: int = 0
@@ -197,13 +205,16 @@ class StreamState:
             time = records.final_time(self.time, record.sender_time, record.message_count - 1)
             return time if record.message_count else self.time
         is_let_through = record.kind == Kind.FENCED and self.is_held_by(record.token_key)
-        if is_let_through or (record.kind in records.REQUESTS and not self.starts):
+        if is_let_through or self._is_from_earlier_release(record):
             return records.final_time(self.time, record.sender_time)
         return self.time
 
+    def _is_from_earlier_release(self, record: Record) -> bool:
+        return record.kind == Kind.REQUEST and not self.starts
+
     def _next_token_time(self, record: Record, server_ms: int) -> int:
         time = records.final_time(self.time, record.sender_time)
-        if not self.starts:
+        if self._is_from_earlier_release(record):
             return time
         return max(time, self.token_time + 1, token_floor(server_ms * 10**6))
 
@@ -236,23 +247,25 @@ class StreamState:
             self.index_position = self.position
             self.unindexed = [position for position in self.unindexed if position > described]
             self.indexed_time = max(self.indexed_time, record.described_time)
-        elif record.kind == Kind.RESET and described == self.position - 1:
-            # One time is left out, which tells a reader from the start that messages may be lost.
-            time = min(record.described_time + 1, MAX_TIME)
-            fresh = StreamState(self.position, time, indexed_time=time, server_ms=self.server_ms)
-            fresh.reset_position, fresh.stream_id = self.position, f"{record.session:x}-0"
-            vars(self).update(vars(fresh))
 
     def _start(self, witness_ms: int) -> None:
         if not witness_ms or any(start.witness_ms == witness_ms for start in self.starts):
             return
-        if not self.starts:
-            self.indexed_time = self.time
-        server_ms = max(self.server_ms, self.starts[-1].server_ms + 1 if self.starts else 0)
-        self.starts = [*self.starts, Start(witness_ms, self.position, self.time, server_ms)]
-        del self.starts[:-MAX_STARTS]
+        if self.starts:
+            last = self.starts[-1]
+            server_ms = max(self.server_ms, last.server_ms + 1)
+            since_ms = last.same_time_since_ms if last.time == self.time else last.server_ms
+        else:
+            self.indexed_time, server_ms, since_ms = self.time, self.server_ms, 0
+        lease_ms = self._longest_lease_ms()
+        start = Start(witness_ms, self.position, self.time, server_ms, since_ms, lease_ms)
+        self.starts = [*self.starts, start][-MAX_STARTS:]
         floor = token_floor((self.server_ms + START_MARGIN_MS) * 10**6)
         self.token_time = max(self.token_time, floor)
+
+    def _longest_lease_ms(self) -> int:
+        lease_ms, used_ms = self.longest_lease
+        return lease_ms if self.server_ms < used_ms + LONGEST_LEASE_KEPT_MS else 0
 
     def _on_checkpoint_due(self) -> None:
         self.bytes_since_checkpoint = 0
@@ -327,6 +340,8 @@ class StreamState:
         lease = self.leases.setdefault(record.session, Lease(0, 0))
         lease.duration_ms, lease.lock_names[record.sequence] = record.lease_ms, name
         lease.is_resting, lease.label = False, label
+        if record.lease_ms >= self._longest_lease_ms():
+            self.longest_lease = record.lease_ms, self.server_ms
         self._move_up(name, 0)
 
     def _mark_if_done(self, turn: Turn) -> bool:
