@@ -312,6 +312,7 @@ async def test_the_streams_leader_is_killed_under_load(nats_servers, name, count
     async def progress():
         goals = [len(each) + 20 for each in (*confirmed, tokens)]
         while any(len(each) < goal for each, goal in zip((*confirmed, tokens), goals, strict=True)):
+            assert not any(sender.done() for sender in senders)
             await asyncio.sleep(0.01)
 
     stop, confirmed, tokens = asyncio.Event(), [[], [], []], []
@@ -321,7 +322,8 @@ async def test_the_streams_leader_is_killed_under_load(nats_servers, name, count
             NatsGroup(n, servers.urls, name, replicas=count, lease_s=lease_s) for n in range(3)
         ]
         async with joined(*members) as groups, asyncio.TaskGroup() as tasks:
-            senders = [tasks.create_task(send(group, n)) for n, group in enumerate(groups)]
+            async with groups[0].lock("x"):  # the first waits a lease, which could use up the load
+                senders = [tasks.create_task(send(group, n)) for n, group in enumerate(groups)]
             for group in groups:
                 tasks.create_task(lock(group))
             await progress()
