@@ -5,8 +5,9 @@ of its members saw. It has every kind of record. At its checkpoint one member ho
 and another waits for it, and at its end a member has crashed while it held that lock.
 
 version-3.stream has the server's timestamps too, since tokens come from them. At its checkpoint a
-key is done, and the lock "pool" has two holders, one of them revoked, and a waiter. version-3.reset is
-the record that went on from a power cut, which took the last 5 of a stream's 10 messages.
+key is done, and the lock "pool" has two holders, one of them revoked, and a waiter.
+
+version-3.reset is the record that went on from a power cut, which took the last 5 of 10 messages.
 """
 
 import json

@@ -311,8 +311,8 @@ class Locks:
             self._warned_of_lease = True
             self._link.warn(
                 f"has lease_s={self._lease_s:g}, and the holder of the lock {holder.name!r} has "
-                f"{lease_ms / 1000:g}. If the stream is ever lost, this member cannot know how long "
-                "to wait for that one. Give them the same lease."
+                f"{lease_ms / 1000:g}. If the stream is ever lost, this member cannot know how "
+                "long to wait for that one. Give them the same lease."
             )
 
     # Our places in the queues
