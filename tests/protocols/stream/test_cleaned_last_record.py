@@ -1,7 +1,7 @@
 """The record that a member read last is gone when it makes a new consumer."""
 
 import pytest
-from simulator.scenarios import Run
+from simulator.run import Run
 from simulator.world import World
 
 from lamport_core.protocols._stream.exchange.server import Append

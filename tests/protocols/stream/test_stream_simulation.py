@@ -5,7 +5,9 @@ import textwrap
 from collections import Counter
 
 import pytest
-from simulator.scenarios import DISASTERS, FAULTS, OTHERS, scenario_of, simulate
+from simulator.run import DISASTERS
+from simulator.scenarios import OTHERS, scenario_of, simulate
+from simulator.scenarios.random_faults import FAULTS
 from simulator.world import Violation
 
 from lamport_core.protocols._stream import member
