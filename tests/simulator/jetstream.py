@@ -58,7 +58,6 @@ class JetStream:
         self.replicas = world.rng.choice([1, 3])
         self.is_witness_stuck = False
         self.consumers, self.sent_messages = {}, 0
-        self.gaps = {}  # for each reset, the first position that its writer could not read
         self.truths = []  # one more whenever history is lost
         self.holders, self._runs = Holders(world), 0
         self.delete()
@@ -229,7 +228,7 @@ class JetStream:
 
     def _get(self, position):
         if self.first <= position <= len(self.records) and position not in self.cleaned:
-            return server.Stored(position, self.records[position - 1].data)
+            return server.Stored(position, *self.records[position - 1][:2])
         return Refusal(refusals.NO_MESSAGE, "no message found")
 
     def _ask_node(self, asker, request_id, node):
@@ -253,6 +252,8 @@ class JetStream:
             return NO_RESPONDERS if self.other_domain is None else None
         if self.refusal:
             return self.refusal
+        if request.only_after not in (None, len(self.records)):
+            return Refusal(10071, "wrong last sequence")
         if kind_of(request.data) == Kind.WANTED:  # a leader that acks has caught up
             self.is_catching_up = False
         self._store(Stored(request.data, self._now_ms(), request.subject), is_new=True)
@@ -263,7 +264,7 @@ class JetStream:
     def _store(self, stored, is_new):
         self.records.append(stored)
         record, position = unpack(stored.data), len(self.records)
-        if record and (record.kind, record.described_position) == (Kind.RESET, position):
+        if record and record.kind == Kind.RESET:
             self._reset(json.loads(record.body), is_new)
         else:
             self._counted.append(position)
@@ -275,10 +276,8 @@ class JetStream:
             self._counted, self._first_time = [], state["time"]
         else:
             self.world.seen["hole passed"] += is_new
-            gap = self.gaps[self.records[-1].data]
-            dropped = [self.records[at - 1].data for at in self._counted if at >= gap]
-            has_messages = {Kind.DATA, Kind.FENCED} & set(map(kind_of, dropped))
-            self.world.check(not has_messages, "the group went on without messages that it had")
+            gap = state["starts"][-1][1]
+            self.world.check(not is_new or gap not in self.kept, "a reset dropped a stored record")
             self._counted = [at for at in self._counted if at < gap]
         self._new_truth()
         self.truth.time = self._first_time

@@ -184,8 +184,6 @@ class Process:
     def _take_outputs(self):
         for request_id, request in self.member.take_requests():
             size = len(request.data) if type(request) is server.Append else 0
-            if size and records.kind_of(request.data) == records.Kind.RESET:
-                self.jetstream.gaps[request.data] = self.member.state.position + 1
             self.connection.up.send(size, self.jetstream.receive, self, request_id, request)
         for event in self.member.take_events():
             if self.world.verbose:

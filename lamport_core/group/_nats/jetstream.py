@@ -6,7 +6,7 @@ for a dead one, and its consumers replace themselves without checking what they 
 
 import json
 from base64 import b64decode
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from nats.aio.msg import Msg
@@ -33,7 +33,8 @@ def _nanoseconds(seconds: float) -> int:
 
 
 def _milliseconds(text: str) -> int:
-    return int(datetime.fromisoformat(text).timestamp() * 1000)
+    since_1970 = datetime.fromisoformat(text) - datetime(1970, 1, 1, tzinfo=UTC)
+    return since_1970 // timedelta(milliseconds=1)
 
 
 class JetStream:
@@ -155,7 +156,8 @@ class JetStream:
         if "seq" in fields:
             return server.Ack(fields["seq"], fields.get("domain", ""))
         if stored := fields.get("message"):
-            return server.Stored(stored["seq"], b64decode(stored.get("data") or ""))
+            data = b64decode(stored.get("data") or "")
+            return server.Stored(stored["seq"], data, _milliseconds(stored["time"]))
         if is_half_created(fields):
             return server.Refusal(server.NO_RESPONDERS, HALF_CREATED)
         if "state" in fields:
@@ -183,6 +185,12 @@ class JetStream:
             has_lock_subjects=self._cleaned in subjects,
             size_bytes=state["bytes"],
         )
+
+
+def headers(request: Request) -> dict[str, str] | None:
+    if isinstance(request, server.Append) and request.only_after is not None:
+        return {"Nats-Expected-Last-Sequence": str(request.only_after)}
+    return None
 
 
 def delivery(message: Msg) -> server.Delivery:

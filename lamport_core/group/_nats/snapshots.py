@@ -141,7 +141,8 @@ class SnapshotBucket:
             max_bytes=max(0, info["config"]["max_bytes"]),
             max_records=max(0, info["config"]["max_msgs"]),
             max_age_ns=info["config"]["max_age"],
-            began_after_lost_tail=self._state().began_after_lost_tail,
+            began_at=self._state().reset_position,
+            was_empty_at_restart=self._state().was_empty_at_restart,
         )
 
     async def read_index(self) -> tuple[Index | None, int]:

@@ -427,4 +427,5 @@ class NatsTransport:
             inbox = self._node_inbox if isinstance(request, server.AskNode) else self._inbox
             self._connection.hidden_uploads.on_sent(request_id, len(payload))
             with suppress(*NETWORK_ERRORS):
-                await self.client.publish(subject, payload, f"{inbox}.{request_id}")
+                reply = f"{inbox}.{request_id}"
+                await self.client.publish(subject, payload, reply, jetstream.headers(request))

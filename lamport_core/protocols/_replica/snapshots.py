@@ -39,7 +39,8 @@ class HistorySize(NamedTuple):
     max_bytes: int
     max_records: int
     max_age_ns: int = 0
-    began_after_lost_tail: bool = False  # the group began anew, and not because of a purge
+    began_at: int = 0  # the position at which the group last began anew, if it ever did
+    was_empty_at_restart: bool = False  # and that was why
 
     @property
     def has_limit(self) -> bool:
@@ -142,8 +143,12 @@ class Snapshots:
         index, _ = await self._store.read_index()
         if not (index and index.entries):
             return
-        was_emptied = stream_ids.have_same_creation(index.stream_id, self._stream_id)
-        if was_emptied or history.began_after_lost_tail:
+        if history.began_at:
+            was_emptied = history.was_empty_at_restart and not history.max_age_ns
+            was_cut = was_emptied or history.began_at <= index.entries[0].position
+        else:
+            was_cut = index.stream_id.split("-")[1:2] == self._stream_id.split("-")[1:2]
+        if was_cut:
             await self.recover(index.entries[0].id, time, of_other_stream=True)
 
     async def latest_id(self) -> str | None:

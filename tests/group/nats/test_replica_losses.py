@@ -114,6 +114,17 @@ async def test_after_a_purge_a_replica_refuses_and_can_be_told_to_go_on(nats_url
     assert await start(nats_url, name, "b") == [*kept, *"ab"]
 
 
+@asynchronous
+async def test_a_purge_that_leaves_records_is_no_power_cut(nats_servers, name):
+    with nats_servers(1) as servers:
+        await fill(NatsGroup(0, servers.urls, name), numbers(5))
+        async with jetstream(servers.urls) as js:
+            await js.purge_stream(f"lamport_{name}", keep=1)
+        servers.stop(0)
+        servers.start(0)
+        assert await snapshot_named_in_refusal(servers.urls, name)
+
+
 @pytest.mark.parametrize("left", ["nothing", "its length", "no checkpoint"])
 @asynchronous
 async def test_a_power_cut_that_leaves_nothing_to_start_from(nats_servers, name, left):

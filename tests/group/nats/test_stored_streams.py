@@ -127,7 +127,7 @@ def test_the_version_3_records_add_up_to_its_checkpoint_and_to_what_was_seen():
         if replayed.time > before:
             messages += records.Batch(record, before, replayed.time).messages()
         if replayed.position == stored.position:
-            assert replace(replayed, longest_lease=(0, 0)) == stored  # that key is optional
+            assert replace(replayed, longest_leases={}) == stored  # that key is optional
     assert (messages, replayed.locks) == (DELIVERED_3, {})
     revoked, holder, waiter = stored.locks["pool"]
     assert [str(Stamp.from_key(it.token_key)) for it in (revoked, holder)] == SEEN_3["pool"]
@@ -137,7 +137,7 @@ def test_the_version_3_records_add_up_to_its_checkpoint_and_to_what_was_seen():
 
 def test_a_stored_reset_has_the_state_from_before_the_gap():
     position, data = (STORED / "version-3.reset").read_text().split()
-    assert records.is_reset(bytes.fromhex(data), int(position))
+    assert records.kind_of(bytes.fromhex(data)) == records.Kind.RESET
     state = checkpoints.unpack(bytes.fromhex(data))
     assert (state.position, len(state.unindexed), state.reset_position) == (int(position), 5, 0)
-    assert (state.longest_lease[0], state.starts[-1].longest_lease_ms) == (1000, 1000)
+    assert (state.forgotten_lease_ms("stock"), state.forgotten_lease_ms("report")) == (1000, 0)

@@ -68,7 +68,7 @@ def test_a_consumer_that_is_replaced_is_deleted():
 def test_no_record_is_read_after_a_checkpoint_that_was_lost(end):
     """Those between the position that it describes and its own may be of another history."""
     to_server, failures = link.Link(0, "lamport_test", 60, 0), []
-    checkpoint = server.Stored(15, b"the state at 10")
+    checkpoint = server.Stored(15, b"the state at 10", 0)
     records = reader.Reader(
         to_server,
         10,
@@ -81,7 +81,7 @@ def test_no_record_is_read_after_a_checkpoint_that_was_lost(end):
     request_id, request = to_server.outgoing[-1]
     assert request == server.GetRecord(15)
     if end >= 15:
-        to_server.on_reply(request_id, server.Stored(15, b"another record"))
+        to_server.on_reply(request_id, server.Stored(15, b"another record", 0))
     else:
         to_server.on_reply(request_id, server.Refusal(refusals.NO_MESSAGE, "no message found"))
         info = server.Info(1, end, "today", 1, 2**20, True, True, 0)
@@ -160,27 +160,21 @@ BUGS = {
     ),
     "a forgotten lease is not waited out": (
         "forgotten_holder",
-        locks.Locks._end_of_wait,
-        "max(self._lease_s, longest_ms / 1000)",
-        "1",
+        locks.Locks.note_start,
+        "= self._link.real_now, False",
+        "= self._link.real_now - 3, False",
     ),
     "only a member's own lease is waited out": (
         "forgotten_longer_lease",
-        locks.Locks._end_of_wait,
-        "start.longest_lease_ms",
+        locks.Locks._held_back_until,
+        "self._state.forgotten_lease_ms(name)",
         "0",
     ),
     "a hole costs the group its history": (
         "hole_after_a_power_cut",
-        reset_writer.ResetWriter._append,
-        "if is_lost_tail and",
-        "if False and",
-    ),
-    "a gap with messages after it is taken for a hole": (
-        "disasters",
-        reset_writer.ResetWriter._look_for_messages,
-        "in (Kind.DATA, Kind.FENCED)",
-        "in ()",
+        reset_writer.ResetWriter._is_lost_tail,
+        "not self._mark or",
+        "True or",
     ),
     "a message is sent again with no look at the witness": (
         "resent_behind_a_leaf",
@@ -190,7 +184,7 @@ BUGS = {
     ),
     "the oldest start that is kept passes for the next one": (
         "many_restarts",
-        stream_state.StreamState._start,
+        stream_state.StreamState.add_start,
         "last.same_time_since_ms if last.time == self.time else last.server_ms",
         "0",
     ),
@@ -221,7 +215,7 @@ BUGS = {
     "the wait on a new stream is taken for a busy lock": (
         "new_stream_waits",
         locks.Locks._tell_blocked,
-        " or link.real_now < self._held_back_until",
+        " or link.real_now < self._held_back_until(name)",
         "",
     ),
     "a witness that is stuck is waited for": (
@@ -244,9 +238,9 @@ BUGS = {
     ),
     "a second reset undoes the first": (
         "purged_stream",
-        state_tracker.StateTracker._on_delivery,
-        "records.is_reset(data, delivery.position)",
-        "records.kind_of(data) == records.Kind.RESET",
+        reset_writer.ResetWriter._append,
+        "only_after=end",
+        "only_after=None",
     ),
     "a reset that a member starts from is not read again": (
         "lost_reset",

@@ -77,7 +77,7 @@ class Reader:
     def last_record(self) -> server.Stored | None:
         """The one at our position, if we know it."""
         if self._last:
-            return server.Stored(self.position, self._last.data)
+            return self._last.stored
         is_at_reset = self._checkpoint and self._checkpoint.position == self.position
         return self._checkpoint if is_at_reset else None
 

@@ -62,6 +62,7 @@ class GetNext(NamedTuple):
 class Stored(NamedTuple):
     position: int
     data: bytes
+    server_ms: int
 
 
 class Append(NamedTuple):
@@ -69,6 +70,7 @@ class Append(NamedTuple):
 
     data: bytes
     subject: Subject = Subject.MESSAGES
+    only_after: int | None = None  # refused unless the stream ends at this position
 
 
 class Ack(NamedTuple):
@@ -145,6 +147,10 @@ class Delivery(NamedTuple):
     backlog: int  # how many records follow it
     data: bytes
     size_bytes: int  # as the server counts it against a Pull
+
+    @property
+    def stored(self) -> Stored:
+        return Stored(self.position, self.data, self.server_ms)
 
 
 class AskNode(NamedTuple):

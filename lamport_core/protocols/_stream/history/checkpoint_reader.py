@@ -28,10 +28,9 @@ class Found(NamedTuple):
 
     @property
     def is_stale(self) -> bool:
-        """A reset that others wrote before, or what was on its way while records were lost."""
-        if records.kind_of(self.stored.data) == Kind.RESET:
-            return self.state.position != self.stored.position
-        return self.state.position >= self.stored.position
+        """It was on its way while the records that it describes were lost."""
+        is_reset = records.kind_of(self.stored.data) == Kind.RESET
+        return self.state.position >= self.stored.position and not is_reset
 
 
 WillDo = Callable[[Found], bool]

@@ -9,7 +9,7 @@ from functools import partial
 from ..exchange.link import Call, Link, Reason
 from ..exchange.outbox import Outbox
 from ..exchange.refusals import NO_MESSAGE
-from ..exchange.server import Delivery, GetInfo, GetRecord, Info, Purge, Reply, Stored, Subject
+from ..exchange.server import Delivery, GetInfo, GetRecord, Info, Purge, Reply, Subject
 from ..state import checkpoints, records
 from ..state.records import Kind, Record
 from ..state.stream_state import CLEAN_EVERY_BYTES, StreamState
@@ -67,6 +67,8 @@ class CheckpointWriter:
             self._wanted = None
 
     def _write(self, state: StreamState, is_late: bool) -> None:
+        """Members start from the last checkpoint stored. So one that is late must not follow a
+        newer one, nor describe records that the server has lost meanwhile."""
         self._due_at_ms, self._bytes_since_last = None, 0
         appends = {Subject.CHECKPOINTS: checkpoints.pack(state)}
         if (size := len(appends[Subject.CHECKPOINTS])) > self._max_bytes:
@@ -74,31 +76,33 @@ class CheckpointWriter:
             appends.clear()
         if state.unindexed:
             appends[Subject.INDEXES] = checkpoints.pack_index(state)
-        if is_late:
-            self._is_asking = True
-            CheckpointReader(self._link, partial(self._check, self._last, appends)).find_latest()
-        else:
-            self._append(appends)
+        cleaning = None
         if self._cleanings != state.cleanings and state.cleanable[0] and self._may_clean:
             self._cleanings = state.cleanings
-            Call(self._link, GetInfo(), partial(self._clean, state.cleanings, state.cleanable[0]))
+            cleaning = partial(self._clean, state.cleanings, state.cleanable[0])
+        last = self._last.stored
 
-    def _check(self, last: Delivery, appends: dict[Subject, bytes], latest: Found | None) -> None:
-        """Members start from the last checkpoint stored. So an old one must not follow a newer, nor
-        describe records that the server has lost meanwhile."""
+        def finish() -> None:
+            for subject, data in appends.items():
+                self._outbox.add_checkpoint(data, subject)
+            if cleaning:
+                Call(self._link, GetInfo(), cleaning)
+
+        def on_latest(latest: Found | None) -> None:
+            if latest and latest.state.position >= last.position:
+                appends.pop(Subject.CHECKPOINTS, None)
+            Call(self._link, GetRecord(last.position), on_record, expected=[NO_MESSAGE])
 
         def on_record(reply: Reply) -> None:
             self._is_asking = False
-            if reply == Stored(last.position, last.data):
-                self._append(appends)
+            if reply == last:
+                finish()
 
-        if latest and latest.state.position >= last.position:
-            appends.pop(Subject.CHECKPOINTS, None)
-        Call(self._link, GetRecord(last.position), on_record, expected=[NO_MESSAGE])
-
-    def _append(self, appends: dict[Subject, bytes]) -> None:
-        for subject, data in appends.items():
-            self._outbox.add_checkpoint(data, subject)
+        if is_late:
+            self._is_asking = True
+            CheckpointReader(self._link, on_latest).find_latest()
+        else:
+            finish()
 
     def _clean(self, number: int, position: int, info: Reply) -> None:
         assert isinstance(info, Info)

@@ -31,7 +31,7 @@ class Deliveries:
         self._link, self._state = link, state
         self.is_started = self._has_failed = False
         self._time = 0  # every message up to this time was delivered, or is not wanted
-        self._first_node: int | None = None  # whose message must be at that time, at the start
+        self._node: int | None = None  # whose message must be at that time, if we meet it again
         self._cache: deque[Batch] = deque()  # has every batch after `_cached_from`
         self._cached_from, self._cached_bytes = state().time, 0
         self._past: BatchReader | None = None
@@ -68,7 +68,7 @@ class Deliveries:
         node's."""
         self._unread_bytes = 0
         if not self.is_started:
-            self.is_started, self._time, self._first_node = True, after, after_node
+            self.is_started, self._time, self._node = True, after, after_node
         self._deliver()
 
     def restart(self) -> None:
@@ -95,7 +95,7 @@ class Deliveries:
             if batch := past.take():
                 self._hand_over(batch)
             elif past.time > self._time:
-                self._time = past.time
+                self._time, self._node = past.time, None
             else:
                 return
 
@@ -108,11 +108,11 @@ class Deliveries:
         time, node = self._time, batch.record.node
         while self._undelivered and self._undelivered[0][0] <= batch.after:
             self.undelivered_messages -= self._undelivered.popleft()[1]
-        if batch.before < time <= batch.after and self._first_node not in (None, node):
+        if batch.before < time <= batch.after and self._node not in (None, node):
             self._fail(
-                f"after is {time}@{self._first_node}, but in stream {self._link.stream_name} that "
-                f"time belongs to node {node}. Its server has lost writes, or was restored from a "
-                "backup, so your state has messages that the stream lacks. Rebuild it."
+                f"you have read up to {time}@{self._node}, but in stream {self._link.stream_name} "
+                f"that time belongs to node {node}. Its server has lost writes, or was restored "
+                "from a backup, so your state has messages that the stream lacks. Rebuild it."
             )
         elif batch.after > time:
             try:
@@ -122,7 +122,7 @@ class Deliveries:
                 return self._fail(f"cannot read stream {stream} after time {batch.before}: {error}")
             if batch.before < time:
                 messages = [message for message in messages if message[0].time > time]
-            self._time, self._first_node = batch.after, None
+            self._time, self._node = batch.after, node
             self._unread_bytes += len(batch.record.body) + MESSAGE_OVERHEAD_BYTES * len(messages)
             self._link.events.append(Delivered(messages))
 

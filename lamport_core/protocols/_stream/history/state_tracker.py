@@ -113,8 +113,8 @@ class StateTracker:
     def _on_delivery(self, delivery: Delivery) -> None:
         state, data, time_before = self.state, delivery.data, self.state.time
         try:
-            if records.is_reset(data, delivery.position):
-                return self._on_reset(Stored(delivery.position, data))
+            if records.kind_of(data) == records.Kind.RESET:
+                return self._on_reset(delivery.stored)
             record = state.apply(data, delivery.server_ms)
         except DecodeError as error:
             fail_member(self._link.unreadable(delivery.position, error))

@@ -2,8 +2,8 @@
 
 - The request is among its lock's holders, and was stored after the stream's latest start. A token
   from before that may be lower than one which was granted and then lost.
-- That start is the one of the server's present run, and is a whole lease ago: our own, or a
-  longer one that the group had used. So any holder that the server has forgotten has stopped.
+- That start is the one of the server's present run, and is a whole lease ago: our own, or a longer
+  one that the lock has had. So any holder that the server has forgotten has stopped.
 - Our own lease is sure. A member whose replies are too slow for that gives up its turns.
 
 Only its own member releases a revoked lock: when the holder has stopped, or a lease after telling
@@ -78,7 +78,7 @@ class Locks:
         self._is_slow = self._was_silent = self._is_wait_logged = self._warned_of_lease = False
         self._start: Start | None = None  # the latest
         self._is_start_new = False  # it may yet have cost us our locks
-        self._held_back_until = inf
+        self._started_at = inf  # by the real clock
         self.note_start()
 
     @property
@@ -130,14 +130,12 @@ class Locks:
         self._leases.on_joined(server_ms)
         if self._start:
             age_s = max(0, server_ms - self._start.server_ms) / 1000
-            self._held_back_until = min(
-                self._held_back_until, self._end_of_wait(self._start) - age_s
-            )
+            self._started_at = min(self._started_at, self._link.real_now - age_s)
 
     def note_start(self) -> None:
         if self._state.starts and self._state.starts[-1] != self._start:
             self._start, self._is_start_new = self._state.starts[-1], True
-            self._held_back_until, self._is_wait_logged = self._end_of_wait(self._start), False
+            self._started_at, self._is_wait_logged = self._link.real_now, False
             self._leases.on_start()
             for request in self._waiting_requests():
                 if request.sequence <= self._outbox.confirmed:
@@ -179,6 +177,7 @@ class Locks:
         self._state = state
         self._leases.use_state(state)
         self._drop_missing_requests()
+        self._release_unknown_requests()
         self.note_start()
         for turn in state.turns.values():
             self._check_turn(turn)
@@ -229,9 +228,11 @@ class Locks:
             for request in withdrawn:
                 self._send(request)
         is_sure = self.lease_sure_until - link.real_now >= self._lease_s / RENEWALS_PER_LEASE
-        if self._first and is_settled and is_sure and link.real_now >= self._held_back_until:
+        has_waited = link.real_now >= self._started_at + self._lease_s  # or else no request has
+        if self._first and is_settled and is_sure and has_waited:
             for request in list(self._first):
-                self._grant(request)
+                if link.real_now >= self._held_back_until(request.name):
+                    self._grant(request)
 
     # Our lease
 
@@ -251,9 +252,9 @@ class Locks:
         if (self._by_key and not is_resting) or (node_lease and node_lease.called_ms):
             outbox.add(Kind.RENEW)
 
-    def _end_of_wait(self, start: Start) -> float:
-        longest_ms = max(start.longest_lease_ms, START_MARGIN_MS)
-        return self._link.real_now + max(self._lease_s, longest_ms / 1000)
+    def _held_back_until(self, name: str) -> float:
+        longest_ms = max(self._state.forgotten_lease_ms(name), START_MARGIN_MS)
+        return self._started_at + max(self._lease_s, longest_ms / 1000)
 
     def _lose_all(self) -> None:
         cause = "the server restarted while its lease was in doubt, and may have forgotten a holder"
@@ -281,6 +282,13 @@ class Locks:
             else:
                 cause = f"it was silent for lease_s={self._lease_s}"
                 self._end(request, f"{cause}, and another member may have taken over")
+
+    def _release_unknown_requests(self) -> None:
+        """The server may have lost the record that ended them, and our renewals would keep them."""
+        lease = self._state.leases.get(self._outbox.session)
+        for sequence, name in lease.lock_names.items() if lease else ():
+            if sequence not in self._by_sequence:
+                self._outbox.add(Kind.RELEASE, sequence, False, name.encode())
 
     def _end(self, request: _Request, cause_of_loss: str | None) -> None:
         del self._by_key[request.key]
@@ -421,7 +429,7 @@ class Locks:
 
     def _tell_blocked(self, name: str, sessions: list[int]) -> None:
         link, confirmed = self._link, self._outbox.confirmed
-        if link.is_silent() or link.real_now < self._held_back_until:
+        if link.is_silent() or link.real_now < self._held_back_until(name):
             return
         doubts_s = [self._leases.left_s(it) for it in sessions if self._leases.is_in_doubt(it)]
         for request in list(takewhile(lambda it: it.sequence <= confirmed, self._to_tell[name])):
@@ -432,9 +440,10 @@ class Locks:
                 self._set_blocked(request, True)
 
     def _tell_held_back(self, request: _Request) -> None:
-        if (left_s := self._held_back_until - self._link.real_now) <= 0:
+        until = self._held_back_until(request.name)
+        if (left_s := until - self._link.real_now) <= 0:
             return
-        self._link.events.append(HeldBack(request.key, self._held_back_until))
+        self._link.events.append(HeldBack(request.key, until))
         if not self._is_wait_logged:
             self._is_wait_logged = True
             self._link.warn(

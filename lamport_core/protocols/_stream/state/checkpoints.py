@@ -33,15 +33,16 @@ def pack(state: StreamState, kind: Kind = Kind.CHECKPOINT) -> bytes:
         "node_leases": {node: astuple(lease) for node, lease in state.node_leases.items()},
         "resting": [session for session, lease in state.leases.items() if lease.is_resting],
         "expiries": state.expiries,
-        "longest_lease": state.longest_lease,
         "reset": state.reset_position,
-        "lost_tail": state.began_after_lost_tail,
+        "was_empty": state.was_empty_at_restart,
         "checkpointed": state.checkpointed_position,
         "cleaning": (state.bytes_since_cleaning, state.cleanings, *state.cleanable),
         "starts": state.starts,
         # These are optional.
         "stream_id": state.stream_id,
         "jump": state.largest_jump,
+        "longest_leases": state.longest_leases,
+        "leases_before_start": state.leases_before_start,
         "latest_ms": state.latest_ms,
         "server_ms": {session: lease.server_ms for session, lease in state.leases.items()},
         "labels": {session: lease.label for session, lease in state.leases.items() if lease.label},
@@ -102,10 +103,12 @@ def unpack(data: bytes) -> StreamState:
         state.latest_ms = int(fields.get("latest_ms", 0))
         state.token_time = int(fields.get("token_time", 0))
         state.expiries = {int(node): int(at) for node, at in fields.get("expiries", {}).items()}
-        lease_ms, used_ms = map(int, fields.get("longest_lease", (0, 0)))
-        state.longest_lease = lease_ms, used_ms
+        for slot, (lease_ms, used_ms) in fields.get("longest_leases", {}).items():
+            state.longest_leases[int(slot)] = int(lease_ms), int(used_ms)
+        for slot, lease_ms in fields.get("leases_before_start", {}).items():
+            state.leases_before_start[int(slot)] = int(lease_ms)
         state.reset_position = int(fields.get("reset", 0))
-        state.began_after_lost_tail = bool(fields.get("lost_tail"))
+        state.was_empty_at_restart = bool(fields.get("was_empty"))
         state.checkpointed_position = int(fields.get("checkpointed", 0))
         cleaning = map(int, fields.get("cleaning", (0, 0, 0, 0)))
         state.bytes_since_cleaning, state.cleanings, now, later = cleaning

@@ -174,12 +174,6 @@ def kind_of(data: bytes) -> int | None:
     return data[5] if data.startswith(MAGIC) and len(data) > 5 else None
 
 
-def is_reset(data: bytes, position: int) -> bool:
-    """One counts only at the position that its writer expected, so the first of a race wins."""
-    record = unpack(data) if kind_of(data) == Kind.RESET else None
-    return record is not None and record.described_position == position
-
-
 def final_time(before: int, sent_time: int, index: int = 0) -> int:
     """The time of the event at this index in a record, without looking at the earlier ones.
 

@@ -33,11 +33,6 @@ def match(one: str, other: str) -> bool:
     return session == other_session
 
 
-def have_same_creation(one: str, other: str) -> bool:
-    """The id that a reset gives has none."""
-    return _split(one)[1] == _split(other)[1] != "0"
-
-
 def last_shared_time(stream_id: str, state: StreamState) -> int | None:
     """Up to which time the stream surely has what was read from it under this id.
 

@@ -26,6 +26,7 @@ from dataclasses import dataclass, field
 from heapq import nsmallest
 from itertools import islice
 from typing import NamedTuple
+from zlib import crc32
 
 from ...._common.checks import MAX_NODE, MAX_TIME
 from ....errors import DecodeError
@@ -40,7 +41,9 @@ MIN_RECORD_BYTES = CHECKPOINT_EVERY_BYTES // 256
 CLEAN_EVERY_BYTES = 2**19  # of the records that hold no messages
 STORED_OVERHEAD_BYTES = 64  # about what the server adds to each
 MAX_STARTS = 32
-LONGEST_LEASE_KEPT_MS = 30 * 86_400_000  # after its last use
+# Each lock's longest lease is kept, for 30 days after its last use. There may be any number of
+# locks, so they share a few slots by the hashes of their names.
+LEASE_SLOTS, LEASE_KEPT_MS = 64, 30 * 86_400_000
 # A start moves tokens this far ahead of the server's clock, and no grant comes sooner. So they rise
 # even if a burst of 10,000 requests ran ahead of that clock and was then lost.
 START_MARGIN_MS = 1000
@@ -93,7 +96,10 @@ class Start(NamedTuple):
     time: int
     server_ms: int  # rises from each to the next, even if the server's clock does not
     same_time_since_ms: int = 0  # the `server_ms` of the last start that had an earlier time
-    longest_lease_ms: int = 0  # in use before it
+
+
+def _lease_slot(name: str) -> int:
+    return crc32(name.encode()) % LEASE_SLOTS
 
 
 @dataclass
@@ -112,17 +118,16 @@ class StreamState:
     node_leases: dict[int, NodeLease] = field(default_factory=dict)  # by node
     # By node, the sequence that its session had reached when its lease was last ended.
     expiries: dict[int, int] = field(default_factory=dict)
-    longest_lease: tuple[int, int] = (
-        0,
-        0,
-    )  # in any request, and the server's clock at its last use
+    # By slot: the longest lease in ms, and the server's clock at its last use.
+    longest_leases: dict[int, tuple[int, int]] = field(default_factory=dict)
+    leases_before_start: dict[int, int] = field(default_factory=dict)  # likewise, in ms
 
     # The positions of the messages that no index lists yet, and the time before the first.
     unindexed: list[int] = field(default_factory=list)
     indexed_time: int = 0
     index_position: int = 0  # of the last index, or checkpoint of an earlier release
     reset_position: int = 0  # where the group last began anew
-    began_after_lost_tail: bool = False  # and not after a purge
+    was_empty_at_restart: bool = False  # that was why, as a power cut can leave it
     checkpointed_position: int = 0  # the latest that a stored checkpoint describes
     bytes_since_checkpoint: int = 0  # since one was last due, whether or not it was written
     bytes_since_cleaning: int = 0
@@ -149,6 +154,10 @@ class StreamState:
     def is_held_by(self, token_key: int) -> bool:
         turn = self.turns.get(token_key)
         return turn is not None and turn.is_held and not turn.is_revoked
+
+    def forgotten_lease_ms(self, name: str) -> int:
+        """The longest that a holder of this lock is known to have had, before the latest start."""
+        return self.leases_before_start.get(_lease_slot(name), 0)
 
     def can_claim(self, node: int, replaced_session: int, last_position: int) -> bool:
         if node not in self.sessions:
@@ -251,21 +260,24 @@ class StreamState:
     def _start(self, witness_ms: int) -> None:
         if not witness_ms or any(start.witness_ms == witness_ms for start in self.starts):
             return
+        self.add_start(witness_ms, self.position)
+        floor = token_floor((self.server_ms + START_MARGIN_MS) * 10**6)
+        self.token_time = max(self.token_time, floor)
+        self.leases_before_start = {
+            slot: lease_ms
+            for slot, (lease_ms, used_ms) in self.longest_leases.items()
+            if self.server_ms < used_ms + LEASE_KEPT_MS
+        }
+
+    def add_start(self, witness_ms: int, position: int) -> None:
         if self.starts:
             last = self.starts[-1]
             server_ms = max(self.server_ms, last.server_ms + 1)
             since_ms = last.same_time_since_ms if last.time == self.time else last.server_ms
         else:
             self.indexed_time, server_ms, since_ms = self.time, self.server_ms, 0
-        lease_ms = self._longest_lease_ms()
-        start = Start(witness_ms, self.position, self.time, server_ms, since_ms, lease_ms)
+        start = Start(witness_ms, position, self.time, server_ms, since_ms)
         self.starts = [*self.starts, start][-MAX_STARTS:]
-        floor = token_floor((self.server_ms + START_MARGIN_MS) * 10**6)
-        self.token_time = max(self.token_time, floor)
-
-    def _longest_lease_ms(self) -> int:
-        lease_ms, used_ms = self.longest_lease
-        return lease_ms if self.server_ms < used_ms + LONGEST_LEASE_KEPT_MS else 0
 
     def _on_checkpoint_due(self) -> None:
         self.bytes_since_checkpoint = 0
@@ -340,8 +352,9 @@ class StreamState:
         lease = self.leases.setdefault(record.session, Lease(0, 0))
         lease.duration_ms, lease.lock_names[record.sequence] = record.lease_ms, name
         lease.is_resting, lease.label = False, label
-        if record.lease_ms >= self._longest_lease_ms():
-            self.longest_lease = record.lease_ms, self.server_ms
+        lease_ms, used_ms = self.longest_leases.get(slot := _lease_slot(name), (0, 0))
+        if record.lease_ms >= lease_ms or self.server_ms >= used_ms + LEASE_KEPT_MS:
+            self.longest_leases[slot] = record.lease_ms, self.server_ms
         self._move_up(name, 0)
 
     def _mark_if_done(self, turn: Turn) -> bool:
