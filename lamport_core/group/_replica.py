@@ -222,14 +222,15 @@ class Replica:
             await snapshots.recover(self._recover_from, history.time)
             if await snapshots.restore_latest():
                 return
-        way_out = "With no snapshot, it can only start empty: delete the stream."
+        way_out = "There is no snapshot to go on from. To start empty, use another group name."
         if latest := await snapshots.latest_id():
             way_out = f"To go on without the lost submits, pass recover_from={latest!r}."
+        cause = str(read_error).partition(". ")[0]  # its advice is for other readers
         raise GroupError(
-            f"it cannot read on from time {self._state.time}, and no later snapshot came within "
-            f"timeout_s={self._member.timeout_s}. The stream must keep all that follows the latest "
-            "snapshot: raise its limits, or lower snapshot_every. A replica that still runs will "
-            f"store a new one. {way_out} ({read_error})"
+            f"it cannot read on from time {self._state.time} ({cause}), and no later snapshot came "
+            f"within timeout_s={self._member.timeout_s}. A replica that still runs will store a "
+            f"new one. {way_out} If a limit of the stream dropped the messages, raise it, or lower "
+            "snapshot_every."
         )
 
     async def _read_on(self, history: History) -> None:

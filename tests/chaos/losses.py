@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from .faults import ask_to_keep_locks
 from .settings import CALL_LIMIT_S, GROUP, LOCKS, NODES, REPLAY_NODE, REPLICA_GROUP
 
-NO_CHECKPOINT = "or deleted. Make a new group to join again"
+NO_CHECKPOINT = "or deleted. A member that joins now can go on"
 
 
 def _start_again(cluster, kind):

@@ -14,7 +14,7 @@ from support.proxy import Proxy
 from support.servers import free_port
 from support.streams import HANG_S
 
-from lamport_core import Stamp
+from lamport_core import GroupError, LockLostError, Stamp
 from lamport_core.group import BlockingGroup, NatsGroup
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -120,6 +120,24 @@ def test_a_lock_that_is_not_got_runs_nothing_and_the_status_says_why(lock, group
     status, output, errors = finish(no_server)
     assert (status, output) == (69, "")
     assert errors.startswith(f"lamport: cannot connect to NATS at {nowhere}")
+
+
+def test_a_waiter_joins_again_when_the_server_has_lost_its_place(lock, nats_servers, name):
+    with nats_servers(1) as servers:
+        url = servers.urls[0]
+        with BlockingGroup(NatsGroup(None, url, name, deliver=False, lease_s=1)) as holder:
+            with suppress(LockLostError), holder.lock("job"):
+                time.sleep(0.05)  # for the server to write its files
+                sizes = servers.block_sizes(0)
+                waiter = lock("echo", "ran", options=["--lease", "1"], url=url)
+                while len(holder.locks()) < 2:
+                    time.sleep(0.05)
+                time.sleep(0.2)
+                servers.power_cut(0, sizes)
+                servers.start(0)
+            with pytest.raises(GroupError, match="lost writes"):
+                holder.locks()
+        assert finish(waiter) == (0, "ran\n", "")
 
 
 def test_commands_that_cannot_run_and_wrong_options(lock):

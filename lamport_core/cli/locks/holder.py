@@ -3,24 +3,27 @@
 import argparse
 import asyncio
 import os
+import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
 from ... import Stamp
-from ...errors import GroupError, LockTimeoutError
+from ...errors import GroupError, LockTimeoutError, UnavailableError
 from ...group import Group
 from .._terminal import printable
 from . import guard
 from .guard import NOT_KEPT, PASSED_ON
-from .member import WRONG_USE, make_member, status_for
+from .member import REFUSED, WRONG_USE, make_member, status_for
 
 OUTAGE_S = 60  # how long the servers may be away, unless --wait is shorter
 LEAVE_S = 2  # if the release is not confirmed by then, the lock passes on when its lease ends
+MAX_JOINS = 5
+WAITER_LOOKS_S = 0.25  # for signals. It is not more often, as there may be hundreds of waiters
 SENT_BY_KERNEL = 0x80  # a signal's si_code
 
 _received: set[int] = set()  # the signals that this process has had
@@ -30,15 +33,33 @@ class _CommandFailedError(Exception):
     """Ends the block of `once`, so that its key is not done."""
 
 
+class _PlaceLostError(Exception):
+    """The member failed while it waited, as when the server lost writes. Another can ask again."""
+
+
 def say(message: str) -> None:
     guard.say(printable(message))
 
 
 def run_locked(arguments: argparse.Namespace) -> int:
+    deadline = None if arguments.wait is None else guard.now() + arguments.wait
+    for tries_left in reversed(range(MAX_JOINS)):
+        wait_s = None if deadline is None else max(0, deadline - guard.now())
+        try:
+            return _join_and_run(arguments, wait_s)
+        except _PlaceLostError as error:
+            if number := _signal_to_give_up():
+                return 128 + number
+            if not tries_left:
+                say(f"the command did not run: {error}")
+    return REFUSED
+
+
+def _join_and_run(arguments: argparse.Namespace, wait_s: float | None) -> int:
     command = arguments.command[1:] if arguments.command[0] == "--" else arguments.command
-    wait_s, lease_s = arguments.wait, arguments.lease
+    whole_wait_s, lease_s = arguments.wait, arguments.lease
     busy_status: int | None = arguments.busy_status
-    timeout_s = max(lease_s, OUTAGE_S if wait_s is None else min(wait_s, OUTAGE_S))
+    timeout_s = max(lease_s, OUTAGE_S if whole_wait_s is None else min(whole_wait_s, OUTAGE_S))
     has_key = arguments.once is not None
     try:
         group = make_member(arguments, "lock", lease_s=lease_s, timeout_s=timeout_s)
@@ -57,7 +78,7 @@ def run_locked(arguments: argparse.Namespace) -> int:
     except (LockTimeoutError, GroupError) as error:
         if busy_status is not None and isinstance(error, LockTimeoutError):
             return busy_status
-        say(str(error).replace(f"wait_s={wait_s}", f"--wait {wait_s or 0:g}"))
+        say(re.sub(r"wait_s=[\d.e+-]*\d", f"--wait {whole_wait_s or 0:g}", str(error)))
         return status_for(error)
     finally:
         _take_signals()
@@ -79,9 +100,11 @@ async def _hold_and_run(
     status = None
     giving_up = asyncio.create_task(_cancel_on_a_signal(asyncio.current_task()))
     try:
-        async with asyncio.timeout(None) as limit, group, lock as token:
+        async with asyncio.timeout(None) as limit, group, _turn(lock) as token:
             giving_up.cancel()
-            if token is None:
+            if number := _signal_to_give_up():
+                status = 128 + number
+            elif token is None:
                 status = 0
             else:
                 status = await _run_guarded(command, token, partial(group.holds, token), lease_s)
@@ -105,14 +128,30 @@ async def _hold_and_run(
     return NOT_KEPT if status is None else status
 
 
+@asynccontextmanager
+async def _turn(lock: AbstractAsyncContextManager[Stamp | None]) -> AsyncIterator[Stamp | None]:
+    async with AsyncExitStack() as stack:
+        try:
+            token = await stack.enter_async_context(lock)
+        except (LockTimeoutError, UnavailableError):
+            raise
+        except GroupError as error:
+            raise _PlaceLostError(error) from None
+        yield token
+
+
 async def _cancel_on_a_signal(task: asyncio.Task[Any] | None) -> int:
     assert task is not None
-    while True:
-        await asyncio.sleep(guard.LONGEST_LOOK_S)
-        for info in _take_signals():
-            if signal.getsignal(info.si_signo) != signal.SIG_IGN:  # as under nohup
-                task.cancel()
-                return info.si_signo
+    while not (number := _signal_to_give_up()):
+        await asyncio.sleep(WAITER_LOOKS_S)
+    task.cancel()
+    return number
+
+
+def _signal_to_give_up() -> int:
+    """Or 0. One that is ignored, as under nohup, does not count."""
+    _take_signals()
+    return next((it for it in _received if signal.getsignal(it) != signal.SIG_IGN), 0)
 
 
 def _take_signals() -> list[signal.struct_siginfo]:

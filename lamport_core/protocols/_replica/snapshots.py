@@ -241,10 +241,10 @@ class Snapshots:
     def _refuse_other_stream(self, index: Index | None) -> None:
         if index and index.entries and not self._is_ours(index.stream_id):
             raise GroupError(
-                "its bucket has the snapshots of a stream that was deleted or lost, and they may "
-                "be all that is left of the data. Restore that stream from a backup. Or pass "
+                "its bucket has the snapshots of a stream that was deleted, purged or lost, and "
+                "they may be all that is left of the data. Restore it from a backup. Or pass "
                 f"recover_from={index.entries[0].id!r} to go on from the latest snapshot, "
-                "without the submits that followed it. Or delete the bucket, to start empty."
+                "without the submits that followed it. Or use another group name, to start empty."
             )
 
     def _own_entries(self, index: Index | None) -> tuple[Entry, ...]:

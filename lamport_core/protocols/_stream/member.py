@@ -397,7 +397,8 @@ class Member:
         elif self._after > time:
             fail_member(
                 f"after is at time {self._after}, but stream {link.stream_name} only reaches "
-                f"{time}. It is another stream, was replaced, or has lost writes."
+                f"{time}. It is another stream, was replaced, or has lost writes. So your state "
+                "has messages that the stream lacks: rebuild it."
             )
         elif stream_id and self._after:
             self._check_nothing_was_lost(stream_id, self._after)

@@ -1,5 +1,7 @@
 """Members that find records missing after the server has restarted."""
 
+import re
+
 import pytest
 from simulator.run import Run
 from simulator.world import World
@@ -220,3 +222,22 @@ def test_a_long_lease_holds_back_only_its_own_lock(run):
     run.world.run_for(5)
     assert [key in process.holding for key in keys] == [False, True]
     run.wait(lambda: keys[0] in process.holding, 110, "the end of the wait")
+
+
+@pytest.mark.parametrize("how", ["purge", "trim"])
+def test_the_error_says_from_where_the_rest_can_be_read(run, monkeypatch, how):
+    monkeypatch.setattr(stream_state, "MIN_RECORD_BYTES", stream_state.CHECKPOINT_EVERY_BYTES // 6)
+    if how == "purge":
+        run.create_stream()
+        run.lose_history("purge", None)
+    (sender,) = run.join(0, deliver=False)
+    for _ in range(30):
+        send(run, sender)
+    if how == "trim":
+        sender.ask("trim", run.jetstream.truth.time - 15)
+        run.wait(lambda: not sender.questions, 5, "trimming")
+    (reader,) = run.join(1)
+    run.wait(lambda: reader.read() or reader.read_failure, 5, "saying that history is missing")
+    (resumed,) = run.join(2, after=int(re.search(r"after=(\d+)", reader.read_failure)[1]))
+    run.settle(5)
+    assert len(resumed.delivered) >= (30 if how == "purge" else 15)

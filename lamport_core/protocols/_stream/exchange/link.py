@@ -161,8 +161,8 @@ class Link:
     def changed(self, position: int) -> str:
         return (
             f"stream {self.stream_name} no longer has what was read from it, up to record "
-            f"{position}. It was replaced, or its server lost writes. A server with "
-            "sync_interval: always loses none."
+            f"{position}. It was replaced, or its server lost writes. A member that joins now "
+            "can go on. A server with sync_interval: always loses none."
         )
 
     def unreadable(self, position: int, error: DecodeError) -> str:

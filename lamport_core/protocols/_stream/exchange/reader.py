@@ -137,7 +137,8 @@ class Reader:
         elif delivery.position == self.position:
             self._must_read_again = False
         elif delivery.position < self.position:
-            return  # a consumer on a replica that is behind starts earlier than we asked
+            # A consumer on a replica that is behind starts earlier than we asked.
+            self._link.suspected_loss = self._link.changed(self.position)
         elif (self._allows_gaps and self._last) or (
             delivery.position == self.position + 1 and not self._must_read_again
         ):
@@ -199,7 +200,6 @@ class Reader:
             else:  # a new leader may still be catching up
                 self._suspect_loss()
         else:
-            self._link.suspected_loss = None
             knows_last = self.last_record is not None
             self._must_read_again = knows_last and info.first_position <= self.position
             self.is_unchecked = knows_last and not self._must_read_again

@@ -23,7 +23,6 @@ from .checkpoint_reader import CheckpointReader, Found
 
 FETCH_AHEAD_BYTES = 2**21
 DOUBT_S = 2.0  # a server that has just become the leader can say that it has no such record
-_ADVICE = 'Resume from a later snapshot with after=, or pass after="now".'
 
 
 class BatchReader:
@@ -144,11 +143,11 @@ class BatchReader:
 
     def _bridge(self, position: int) -> None:
         """Find out what lies between here and the next index. We lack the record at `position`."""
+        later_times: list[int] = []  # of the indexes that are left
 
         def on_end(found: Found | None) -> None:
             if not found:
-                missing = f"the messages after time {max(self.time, self._after)}"
-                return self._fail(self._link.history_lost(missing, _ADVICE))
+                return self._fail(self._history_lost(later_times))
             if self._listed:
                 self._listed.clear()
                 self._index = None
@@ -159,6 +158,7 @@ class BatchReader:
             self._on_ready()
 
         def will_do(index: Found) -> bool:
+            later_times.append(index.state.time)
             if self._listed:  # it had messages, which may be from before those that we need
                 return index.state.position >= position and self._is_early(index)
             return self._covers(index.state) and self._is_known(index)
@@ -168,6 +168,14 @@ class BatchReader:
         else:
             self._search = CheckpointReader(self._link, on_end, self._fail)
             self._search.find_after(Subject.INDEXES, self._position, will_do, DOUBT_S)
+
+    def _history_lost(self, later_times: list[int]) -> str:
+        time, latest = max(self.time, self._after), self._latest()
+        if latest.reset_position:
+            later_times += [start.time for start in latest.starts[:1]]
+        earliest = min((it for it in later_times if it > time), default=latest.time)
+        advice = f"To read what is left, pass after={earliest}. Or resume from a later snapshot."
+        return self._link.history_lost(f"the messages after time {time}", advice)
 
     def _use(self, state: StreamState) -> None:
         if not state.starts:  # a checkpoint of an earlier release

@@ -17,7 +17,7 @@ from .reset_writer import ResetWriter
 
 ANSWER_S = 3.0  # for a running member to reconnect and write a checkpoint
 LOOK_EVERY_S = 0.2
-ADVICE = "Make a new group to join again."
+ADVICE = "A member that joins now can go on."
 
 
 class Gap:

@@ -149,6 +149,6 @@ class Opener:
 def other_stream(stream_name: str, problem: str) -> str:
     return (
         f"stream {stream_name} {problem}, so it is not the one that stream_id names. That one was "
-        "deleted, or is on other servers, and a stamp from it means nothing here. To start anew, "
-        "pass neither after= nor stream_id=."
+        "deleted or purged, or is on other servers, and a stamp from it means nothing here. To "
+        "start anew, pass neither after= nor stream_id=."
     )

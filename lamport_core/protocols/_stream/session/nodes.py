@@ -115,5 +115,5 @@ class FreeNode:
 def replaced(node: int) -> str:
     return (
         f"two members use node {node}: another one has taken its place, as this one did not "
-        "answer. Was it frozen or cut off? Make a new group to join again."
+        "answer. Was it frozen or cut off? A member that joins now can go on."
     )
