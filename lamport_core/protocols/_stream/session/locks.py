@@ -76,6 +76,7 @@ class Locks:
         # records show, which is too much if the server has lost an expiry.
         self.lease_sure_until = self._renewed_until = link.real_now
         self._is_slow = self._was_silent = self._is_wait_logged = self._warned_of_lease = False
+        self._is_leaving = False
         self._start: Start | None = None  # the latest
         self._is_start_new = False  # it may yet have cost us our locks
         self._started_at = inf  # by the real clock
@@ -113,6 +114,7 @@ class Locks:
 
     def abandon(self) -> None:
         """We are leaving, which ends every request."""
+        self._is_leaving = True
         for request in [*self._waiting_requests(), *self._withdrawn]:
             if request.sequence:
                 self._leave_queue(request)
@@ -286,7 +288,7 @@ class Locks:
     def _release_unknown_requests(self) -> None:
         """The server may have lost the record that ended them, and our renewals would keep them."""
         lease = self._state.leases.get(self._outbox.session)
-        for sequence, name in lease.lock_names.items() if lease else ():
+        for sequence, name in lease.lock_names.items() if lease and not self._is_leaving else ():
             if sequence not in self._by_sequence:
                 self._outbox.add(Kind.RELEASE, sequence, False, name.encode())
 
