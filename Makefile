@@ -150,9 +150,10 @@ check-msvc:
 test-wheel:
 	.ci/test-wheel $(or $(KIND),native) $(PYTHON) $(ARGS)
 
-# The whole suite from wheels, on the newest CPython and the newest free-threaded one.
+# The whole suite from wheels, on the newest CPython and the newest free-threaded one. Also the
+# extension's tests on 3.13, which CI leaves out for time.
 test-newest:
-	.ci/run whole-3.15 whole-3.14t
+	.ci/run whole-3.15 whole-3.14t wheel-3.13
 
 # The groups' tests and chaos on conda-forge's oldest and newest Postgres, and through PgBouncer.
 test-postgres:
