@@ -41,7 +41,7 @@ class Process:
         self.questions, self.members = set(), None
         self.last_delivered = None  # its stamp
         self._after, self.delivered = None, []
-        self._awaits_delivery = False
+        self._awaits_delivery = self._has_skipped = False
         self.session = rng.getrandbits(50) + 1
         self.member = Member(
             self.settings, ServerFacts((2, 12, 0), False), clock, self.session, self._now()
@@ -249,6 +249,7 @@ class Process:
             case events.Notice(_, text):
                 if "skips from" in text:
                     self.world.note("skipped ahead")
+                    self._has_skipped = self.has_joined
                 if "gives up its turn" in text:
                     self.world.note("turn given up")
 
@@ -298,6 +299,8 @@ class Process:
             if lost and "revoked" in lost:
                 return request and request.revoked_by
             is_whole = request and not request.revoked_by
+            if lost and self._has_skipped:  # it cannot tell whether its release came first
+                return is_whole and self.session in truth.expired
             return is_whole and request.end == ("expired" if lost else "released")
 
         token = self.releasing.pop(key, None) or self.holding.pop(key, None)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from lamport_core import Stamp
 from lamport_core._backend import unpack_batch
-from lamport_core.protocols._stream.state.records import REQUESTS, Kind, unpack
+from lamport_core.protocols._stream.state.records import REQUESTS, SESSIONLESS, Kind, unpack
 
 # A lease may end this much early: a waiter's clock can be fast, and the server's can step.
 SHORTEST_LEASE = 0.9
@@ -47,7 +47,7 @@ class Truth:
         self.last_record = {}  # (position, virtual time), by session
         self.queue = []  # the open requests for all locks, oldest first
         self.requests = {}  # every request, by the key of its token
-        self.fenced_out = set()
+        self.fenced_out, self.expired = set(), set()  # messages, and sessions
         self.done = set()  # the name and the key's hash. No run has 100 keys for a name
         self.is_inside = lambda token: False  # whether its holder's block still runs
         self.claims = {}  # the lease in seconds, by the session that took a free node
@@ -60,7 +60,7 @@ class Truth:
         if record and record.kind == Kind.START and record.witness_ms not in {0, *self.witnesses}:
             self.witnesses.add(record.witness_ms)
             self.token_time = max(self.token_time, 10 * server_ms + 10_000)
-        if not record or not record.sequence:
+        if not record or record.kind in SESSIONLESS:
             return
         session, sequence = self.sessions.get(record.node, (0, 0))
         if record.kind == Kind.JOIN:
@@ -157,6 +157,7 @@ class Truth:
     def _expire(self, record):
         position, heard_at = self.last_record[record.expired_session]
         if position == record.last_position:
+            self.expired.add(record.expired_session)
             for request in self._end("expired", record.expired_session):
                 if not self._is_new:
                     continue

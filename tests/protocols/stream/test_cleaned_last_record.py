@@ -86,4 +86,4 @@ def test_a_member_that_has_joined_fails_if_it_cannot_rule_out_a_loss(run):
     jetstream.receive(member, 0, Append(b"the next record"))
     jetstream.trim(position + 1)
     member.connection.reset(0)
-    run.expect_failure([member], "no longer has what was read from it", 10)
+    run.expect_failure([member], "history was lost", 10)

@@ -6,6 +6,7 @@ import pytest
 from simulator.run import Run
 from simulator.world import World
 
+from lamport_core.protocols._stream.exchange.server import Append
 from lamport_core.protocols._stream.state import stream_state
 from lamport_core.protocols._stream.state.records import Kind, kind_of
 
@@ -241,3 +242,29 @@ def test_the_error_says_from_where_the_rest_can_be_read(run, monkeypatch, how):
     (resumed,) = run.join(2, after=int(re.search(r"after=(\d+)", reader.read_failure)[1]))
     run.settle(5)
     assert len(resumed.delivered) >= (30 if how == "purge" else 15)
+
+
+def test_a_checkpoint_of_lost_records_that_arrives_late_counts_for_nothing(run, monkeypatch):
+    monkeypatch.setattr(stream_state, "MIN_RECORD_BYTES", stream_state.CHECKPOINT_EVERY_BYTES // 16)
+    run.is_behind_leaf, jetstream = True, run.jetstream
+    (writer,) = run.join(0)
+    store, held = jetstream.copy(), []
+    with monkeypatch.context() as patch:
+        patch.setattr(writer.member._outbox, "add_checkpoint", lambda *it: held.append(Append(*it)))
+        while not held:
+            send(run, writer)
+    writer.stop()
+    run.restart_server(0.2, store)
+    run.world.run_for(0.3)
+    (sender,) = run.join(1)
+    for _ in range(20):
+        send(run, sender)
+    for append in held:
+        jetstream.receive(writer, 0, append)
+    for _ in range(3):
+        send(run, sender)
+    (reader,) = run.join(2)
+    run.world.run_for(0.2)
+    assert reader.member.state == sender.member.state
+    run.settle(10)
+    run.expect_failures_only()

@@ -287,7 +287,9 @@ class Reader:
 
     def _succeed(self) -> None:
         self._failures.clear()
-        self._link.suspected_loss, self._refused_pulls = None, 0
+        self._refused_pulls = 0
+        if not self._allows_gaps:  # an earlier part of the stream proves nothing
+            self._link.suspected_loss = None
 
     def _give_up(self, reason: Reason) -> None:
         self.close()

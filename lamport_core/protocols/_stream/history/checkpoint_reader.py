@@ -5,6 +5,7 @@ The checkpoints of earlier releases are on the subject of the indexes, and serve
 
 from collections.abc import Callable
 from typing import NamedTuple
+from zlib import crc32
 
 from ....errors import DecodeError
 from ..exchange.link import Call, Fail, Link, fail_member
@@ -15,22 +16,18 @@ from ..state.records import Kind
 from ..state.stream_state import StreamState
 
 MAX_LOOKS = 32
+QUICKER_THAN_A_RESTART_MS = 100
 _INDEX_KINDS = Kind.INDEX, Kind.CHECKPOINT
 
 
 class Found(NamedTuple):
     stored: Stored
     state: StreamState
+    is_stale: bool = False  # it was on its way while the records that it describes were lost
 
     @property
     def is_index(self) -> bool:
         return records.kind_of(self.stored.data) == Kind.INDEX
-
-    @property
-    def is_stale(self) -> bool:
-        """It was on its way while the records that it describes were lost."""
-        is_reset = records.kind_of(self.stored.data) == Kind.RESET
-        return self.state.position >= self.stored.position and not is_reset
 
 
 WillDo = Callable[[Found], bool]
@@ -104,8 +101,28 @@ class CheckpointReader:
                 state = checkpoints.unpack(reply.data)
             except DecodeError as error:
                 return self._fail(self._link.unreadable(reply.position, error))
-            on_found(Found(reply, state))
+            self._check(Found(reply, state), on_found)
 
         self._call = Call(
             self._link, request, on_reply, expected=[NO_MESSAGE], fail=self._fail, doubt_s=doubt_s
         )
+
+    def _check(self, found: Found, on_found: Callable[[Found], None]) -> None:
+        """Through a leaf node, it may have been stored after a restart that lost its records."""
+        stored, state, _ = found
+
+        def on_record(record: Reply) -> None:
+            is_other = isinstance(record, Stored) and crc32(record.data) != state.record_crc
+            on_found(found._replace(is_stale=is_other))
+
+        if records.kind_of(stored.data) == Kind.RESET:
+            on_found(found)
+        elif state.position >= stored.position:
+            on_found(found._replace(is_stale=True))
+        elif state.record_crc and state.latest_ms < stored.server_ms - QUICKER_THAN_A_RESTART_MS:
+            request = GetRecord(state.position)
+            self._call = Call(
+                self._link, request, on_record, expected=[NO_MESSAGE], fail=self._fail
+            )
+        else:
+            on_found(found)

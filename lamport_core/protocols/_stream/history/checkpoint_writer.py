@@ -4,7 +4,9 @@ That is due after a fixed amount of the stream, and falls to the member whose re
 that member does not do it, because it has died or is far behind, the next one to send does.
 """
 
+from dataclasses import replace
 from functools import partial
+from zlib import crc32
 
 from ..exchange.link import Call, Link, Reason
 from ..exchange.outbox import Outbox
@@ -69,18 +71,20 @@ class CheckpointWriter:
     def _write(self, state: StreamState, is_late: bool) -> None:
         """Members start from the last checkpoint stored. So one that is late must not follow a
         newer one, nor describe records that the server has lost meanwhile."""
-        self._due_at_ms, self._bytes_since_last = None, 0
-        appends = {Subject.CHECKPOINTS: checkpoints.pack(state)}
+        self._due_at_ms, self._bytes_since_last, last = None, 0, self._last.stored
+        if last.position != state.position:  # we have just skipped to a checkpoint
+            return
+        state = replace(state, record_crc=crc32(last.data))
+        appends = {Subject.CHECKPOINTS: checkpoints.pack(state, self._link.node)}
         if (size := len(appends[Subject.CHECKPOINTS])) > self._max_bytes:
             self._report_large_state(state, size)
             appends.clear()
         if state.unindexed:
-            appends[Subject.INDEXES] = checkpoints.pack_index(state)
+            appends[Subject.INDEXES] = checkpoints.pack_index(state, self._link.node)
         cleaning = None
         if self._cleanings != state.cleanings and state.cleanable[0] and self._may_clean:
             self._cleanings = state.cleanings
             cleaning = partial(self._clean, state.cleanings, state.cleanable[0])
-        last = self._last.stored
 
         def finish() -> None:
             for subject, data in appends.items():

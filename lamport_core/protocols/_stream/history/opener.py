@@ -133,7 +133,7 @@ class Opener:
             )
 
     def _on_checkpoint(self, info: Info, found: Found | None) -> None:
-        checkpoint, state = found or (None, StreamState())
+        checkpoint, state = found[:2] if found else (None, StreamState())
 
         def on_first_record(first: Reply) -> None:
             if isinstance(first, Stored):

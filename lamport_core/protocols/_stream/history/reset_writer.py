@@ -127,7 +127,7 @@ class ResetWriter:
     def _state_before_gap(self, position: int) -> bytes:
         state = replace(self._state, position=position)
         state.add_start(0, self._state.position + 1)  # it stops a member that read into the gap
-        return checkpoints.pack(state, Kind.RESET)
+        return checkpoints.pack(state, kind=Kind.RESET)
 
     def _empty_state(self, position: int) -> bytes:
         # One time is left out, which tells a reader from the start that messages may be lost.
@@ -136,4 +136,4 @@ class ResetWriter:
         state.stream_id, state.longest_leases = f"{self._session:x}-0", self._state.longest_leases
         is_first = self._mark is not None and self._mark.position == self._info.first_position
         state.was_empty_at_restart = is_first and not self._messages_ms and self._is_lost_tail()
-        return checkpoints.pack(state, Kind.RESET)
+        return checkpoints.pack(state, kind=Kind.RESET)

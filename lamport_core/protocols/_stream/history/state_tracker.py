@@ -43,7 +43,7 @@ class StateTracker:
         self._link, self._outbox, self._info, self.state = link, outbox, info, state
         self._on_applied, self._on_skipped, self._on_idle = on_applied, on_skipped, on_idle
         self.witness = WitnessCheck(link, outbox.session, info.replicas)
-        self.is_in_doubt = False  # the server may have lost what we read, and nothing can tell
+        self.is_in_doubt = False  # the stream has changed since we read it
         self._writer = CheckpointWriter(link, outbox, info.max_message_bytes, state)
         self._kept_up_at = link.now
         self._search: CheckpointReader | Gap | None = None
@@ -70,7 +70,7 @@ class StateTracker:
             reader.is_unchecked = False
             reader.resume()
         elif reader.is_unchecked and witness.has_answered:
-            self._on_doubt()
+            self._on_gap()  # a later checkpoint may show that nothing was lost
 
     def check_for_restart(self) -> None:
         if self.witness.is_settled:
@@ -136,6 +136,7 @@ class StateTracker:
     def _on_gap(self) -> None:
         link, outbox, state = self._link, self._outbox, self.state
         self.stop_reading()
+        self._reader.is_unchecked = False
         if not outbox.sequence:
             self.witness.ask()
         last = self._reader.last_record

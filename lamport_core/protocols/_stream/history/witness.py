@@ -30,6 +30,7 @@ REPLICAS_DIFFER_MS = 1000
 # all the others, though the stream does not. We then replace it.
 STUCK_S = 8.0
 RETRY_S = 0.05
+TRIES_PER_RECORD = 20
 
 
 class WitnessCheck:
@@ -88,10 +89,10 @@ class WitnessCheck:
         assert isinstance(witness, Witness)
         if witness.set_at_ms is not None:
             self._witness_ms, self._wait = witness.set_at_ms, None
-        elif tries:
+        elif tries % TRIES_PER_RECORD:
             self._look(tries + 1)
-        else:  # the stream may be empty
-            self._call = Call(self._link, self._start(0), partial(self._look, 1))
+        else:  # the stream may be empty, or have been purged again
+            self._call = Call(self._link, self._start(0), partial(self._look, tries + 1))
 
     def _start(self, witness_ms: int) -> Append:
         return Append(Record(Kind.START, 0, self._session, 0, witness_ms).pack())

@@ -18,7 +18,8 @@ from .stream_state import Jump, Lease, NodeLease, Session, Start, StreamState
 _MALFORMED = ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError
 
 
-def pack(state: StreamState, kind: Kind = Kind.CHECKPOINT) -> bytes:
+def pack(state: StreamState, writer: int | None = None, kind: Kind = Kind.CHECKPOINT) -> bytes:
+    """`writer` is a node. The record counts only if the stream still has that node's records."""
     fields = {
         "weight": state.bytes_since_checkpoint,
         "token_time": state.token_time,
@@ -43,11 +44,10 @@ def pack(state: StreamState, kind: Kind = Kind.CHECKPOINT) -> bytes:
         "jump": state.largest_jump,
         "longest_leases": state.longest_leases,
         "leases_before_start": state.leases_before_start,
-        "latest_ms": state.latest_ms,
         "server_ms": {session: lease.server_ms for session, lease in state.leases.items()},
         "labels": {session: lease.label for session, lease in state.leases.items() if lease.label},
     }
-    return _pack(kind, state, fields)
+    return _pack(kind, state, writer, fields)
 
 
 def _turn_fields(turn: Turn) -> tuple[int, ...]:
@@ -67,20 +67,23 @@ def _add_turn(state: StreamState, name: str, fields: list[int]) -> None:
         queue.admit(turn)
 
 
-def pack_index(state: StreamState) -> bytes:
-    return _pack(Kind.INDEX, state, {"starts": state.starts[-1:]})
+def pack_index(state: StreamState, writer: int) -> bytes:
+    return _pack(Kind.INDEX, state, writer, {"starts": state.starts[-1:]})
 
 
-def _pack(kind: Kind, state: StreamState, fields: dict[str, Any]) -> bytes:
+def _pack(kind: Kind, state: StreamState, writer: int | None, fields: dict[str, Any]) -> bytes:
     fields |= {
         "position": state.position,
         "time": state.time,
+        "latest_ms": state.latest_ms,
+        "record_crc": state.record_crc,
         "checkpoint": state.index_position,
         "indexed_time": state.indexed_time,
         "messages": [later - earlier for earlier, later in pairwise([0, *state.unindexed])],
     }
     body = json.dumps(fields, separators=(",", ":")).encode()
-    return Record(kind, 0, 0, 0, state.position, state.time, body).pack()
+    session, sequence = (0, 0) if writer is None else state.sessions[writer]
+    return Record(kind, writer or 0, session, sequence, state.position, state.time, body).pack()
 
 
 def unpack(data: bytes) -> StreamState:
@@ -93,6 +96,8 @@ def unpack(data: bytes) -> StreamState:
             time=int(fields["time"]),
             index_position=int(fields["checkpoint"]),
             # The keys that have a default here came with a later version, or are optional.
+            latest_ms=int(fields.get("latest_ms", 0)),
+            record_crc=int(fields.get("record_crc", 0)),
             indexed_time=int(fields.get("indexed_time", 0)),
             unindexed=list(accumulate(map(int, fields.get("messages", ())))),
             starts=[Start(*map(int, start)) for start in fields.get("starts", ())],
@@ -100,7 +105,6 @@ def unpack(data: bytes) -> StreamState:
         if record and record.kind == Kind.INDEX:
             return state
         state.bytes_since_checkpoint = int(fields["weight"])
-        state.latest_ms = int(fields.get("latest_ms", 0))
         state.token_time = int(fields.get("token_time", 0))
         state.expiries = {int(node): int(at) for node, at in fields.get("expiries", {}).items()}
         for slot, (lease_ms, used_ms) in fields.get("longest_leases", {}).items():

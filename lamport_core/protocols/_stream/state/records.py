@@ -41,7 +41,7 @@ class Kind(IntEnum):
 
 _KINDS = frozenset(Kind)
 REQUESTS = frozenset({Kind.REQUEST, Kind.FULL_REQUEST})
-# These belong to no session, and have no sequence.
+# These take no place in a session's sequence.
 SESSIONLESS = frozenset({Kind.CHECKPOINT, Kind.START, Kind.INDEX, Kind.WANTED, Kind.RESET})
 
 

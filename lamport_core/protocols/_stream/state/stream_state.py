@@ -141,6 +141,7 @@ class StreamState:
     has_undated_leases: bool = False
     latest_ms: int = 0  # the highest that the server's clock has been at any record
     server_ms: int = field(default=0, compare=False)  # the server's clock at the last record
+    record_crc: int = field(default=0, compare=False)  # of that record, only in a checkpoint
     # The locks whose requests the last record changed, and the sessions whose rest it ended.
     changed_locks: list[str] = field(default_factory=list, compare=False)
     woken: list[int] = field(default_factory=list, compare=False)
@@ -245,7 +246,7 @@ class StreamState:
     def _apply_sessionless(self, record: Record) -> None:
         described = record.described_position
         # It may have been on its way while the records that it describes were lost.
-        is_ours = self.reset_position <= described < self.position
+        is_ours = self.reset_position <= described < self.position and self._has_records_of(record)
         if record.kind == Kind.START:
             self._start(record.witness_ms)
         elif record.kind == Kind.CHECKPOINT and not described:  # of an earlier release
@@ -256,6 +257,12 @@ class StreamState:
             self.index_position = self.position
             self.unindexed = [position for position in self.unindexed if position > described]
             self.indexed_time = max(self.indexed_time, record.described_time)
+
+    def _has_records_of(self, writer: Record) -> bool:
+        session, last_sequence = self.sessions.get(writer.node, (0, 0))
+        return not writer.sequence or (
+            session == writer.session and last_sequence >= writer.sequence
+        )
 
     def _start(self, witness_ms: int) -> None:
         if not witness_ms or any(start.witness_ms == witness_ms for start in self.starts):
