@@ -200,7 +200,7 @@ def test_kill_9_at_any_moment(kind, lib, spawn, tmp_path):
         time.sleep(chance.random() * (0.03 if attempt % 3 else 0.003))
         for victim in victims:
             victim.kill()
-        issued = list(map(int, "".join([early, *(it.stdout.read() for it in victims)]).split()))
+        issued = list(map(int, " ".join([early, *(it.stdout.read() for it in victims)]).split()))
         assert len(set(issued)) == len(issued)
         assert min(issued, default=2**48) > highest.get(path, 0)
         after = (survivor or open_clock(path, 7)).tick().time
