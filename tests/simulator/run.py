@@ -71,6 +71,10 @@ class Run:
         process.lock("a")
         self.wait(lambda: process.holding, 1, "taking a free lock")
 
+    def send(self, process):
+        process.broadcast()
+        self.wait(lambda: not process.awaited, 5, "sending")
+
     def work(self, process):
         """Random calls, each of which may be given up at any step."""
         if not (self.is_working and process.is_running):

@@ -15,11 +15,6 @@ def run(request, monkeypatch):
     return Run(World(request.param, False))
 
 
-def send(run, process):
-    process.broadcast()
-    run.wait(lambda: not process.awaited, 5, "sending")
-
-
 def start_and_cut_off_after_one_record(run, **options):
     consumers = run.jetstream.consumers
     others, joiner = set(consumers), run.start(1, **options)
@@ -45,7 +40,7 @@ def test_an_old_start_neither_fails_a_join_nor_resets_the_stream(run, is_alone):
     run.create_stream()
     (busy,) = run.join(0)
     joiner = start_and_cut_off_after_one_record(run)
-    send(run, busy)
+    run.send(busy)
     clean_first_record(run, busy)
     if is_alone:  # so that nobody would answer a call for a checkpoint
         busy.leave()
@@ -64,13 +59,13 @@ def test_a_join_that_begins_again_still_finds_that_its_messages_were_lost(run):
     clean_first_record(run, busy)
     store = run.jetstream.copy()
     busy.member.clock.merge(1000)
-    send(run, busy)
+    run.send(busy)
     busy.stop()
     run.restart_server(0.1, store)
     joiner.connection.reset(1000)
     (successor,) = run.join(2)
     successor.member.clock.merge(2000)
-    send(run, successor)
+    run.send(successor)
     joiner.connection.reset(0)
     run.expect_failure([joiner], "has restarted since stream_id was read", 10)
 
@@ -78,7 +73,7 @@ def test_a_join_that_begins_again_still_finds_that_its_messages_were_lost(run):
 def test_a_member_that_has_joined_fails_if_it_cannot_rule_out_a_loss(run):
     (member,) = run.join(0, deliver=False)
     jetstream = run.jetstream
-    send(run, member)
+    run.send(member)
     run.world.run_for(0.1)
     position = member.member.state.position
     run.restart_server(1000, jetstream.copy(position - 1))

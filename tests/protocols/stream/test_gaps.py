@@ -18,11 +18,6 @@ def run(request):
     return run
 
 
-def send(run, process):
-    process.broadcast()
-    run.wait(lambda: not process.awaited, 5, "sending")
-
-
 def resets(run):
     return sum(kind_of(r.data) == Kind.RESET for r in run.jetstream.records)
 
@@ -30,9 +25,9 @@ def resets(run):
 @pytest.mark.parametrize("how", ["hole", "purge"])
 def test_racing_joiners_all_join_after_one_reset(run, how):
     (first,) = run.join(0)
-    send(run, first)
+    run.send(first)
     store = run.jetstream.copy()
-    send(run, first)
+    run.send(first)
     first.stop()
     run.lose_history(how, store)
     joiners = []
@@ -101,9 +96,9 @@ def test_a_member_whose_join_was_lost_is_told_of_the_loss(run):
 def test_a_message_that_lands_after_a_hole_costs_no_history(run):
     run.is_behind_leaf = True
     (sender,) = run.join(0)
-    send(run, sender)
+    run.send(sender)
     store = run.jetstream.copy()
-    send(run, sender)
+    run.send(sender)
     run.restart_server(0.05, run.jetstream.copy(len(store[2]), leaves_hole=True))
     run.world.run_for(0.1)
     sender.broadcast()
@@ -114,9 +109,9 @@ def test_a_message_that_lands_after_a_hole_costs_no_history(run):
 
 def test_a_second_cut_during_the_wait_costs_no_history(run):
     (sender,) = run.join(0)
-    send(run, sender)
+    run.send(sender)
     store = run.jetstream.copy()
-    send(run, sender)
+    run.send(sender)
     sender.stop()
     run.lose_history("hole", store)
     joiner = run.start(1)
@@ -126,17 +121,38 @@ def test_a_second_cut_during_the_wait_costs_no_history(run):
     assert not run.world.seen["reset"], "the group began anew"
 
 
-@pytest.mark.parametrize("loss", ["hole", "power cut"])
-def test_a_frozen_reader_does_not_skip_past_its_lost_message(run, monkeypatch, loss):
+@pytest.fixture
+def behind_a_leaf(run, monkeypatch):
+    """Three members, in a group that cleans often."""
     monkeypatch.setattr(stream_state, "MIN_RECORD_BYTES", stream_state.CHECKPOINT_EVERY_BYTES // 6)
     monkeypatch.setattr(stream_state, "CLEAN_EVERY_BYTES", 2000)
-    run.is_behind_leaf, world, jetstream = True, run.world, run.jetstream
-    reader, author, sender = run.join(0, 1, 2)
-    world.run_for(0.5)
+    run.is_behind_leaf = True
+    members = run.join(0, 1, 2)
+    run.world.run_for(0.5)
+    return members
+
+
+def go_on_and_wake(run, sender, reader):
+    """The stream grows and is cleaned, so the frozen reader can only skip ahead."""
+    sender.member.clock.merge(5000)
+    run.send(sender)  # its first try, so nothing holds it back
+    for _ in range(60):
+        sender.unlock(sender.lock("a"))
+        run.world.run_for(0.1)
+    run.send(sender)
+    reader._resume()
+    for _ in range(100):
+        reader.read()
+        run.world.run_for(0.1)  # the simulator checks each delivery
+
+
+@pytest.mark.parametrize("loss", ["hole", "power cut"])
+def test_a_frozen_reader_does_not_skip_past_its_lost_message(run, behind_a_leaf, loss):
+    world, jetstream, (reader, author, sender) = run.world, run.jetstream, behind_a_leaf
     store = jetstream.copy()
     sender.pause(1000)
     sender.connection.down.extra_delay_s = 1000
-    send(run, author)
+    run.send(author)
     run.wait(lambda: reader.read() or reader.delivered, 2, "reading")
     author.lock("z")
     world.run_for(0.1)
@@ -150,29 +166,16 @@ def test_a_frozen_reader_does_not_skip_past_its_lost_message(run, monkeypatch, l
         while not world.seen["hole passed"]:
             world.run_for(0.01)
     sender._resume()
-    sender.member.clock.merge(5000)
-    send(run, sender)  # its first try, so nothing holds it back
-    for _ in range(60):
-        sender.unlock(sender.lock("a"))
-        world.run_for(0.1)
-    send(run, sender)
-    reader._resume()
-    for _ in range(100):
-        reader.read()
-        world.run_for(0.1)  # the simulator raises "delivered another sequence"
+    go_on_and_wake(run, sender, reader)
     assert reader.failure or reader.read_failure
 
 
 @pytest.mark.parametrize("locks", [0, 3])
-def test_nor_does_it_if_the_next_message_takes_that_ones_position(run, monkeypatch, locks):
-    monkeypatch.setattr(stream_state, "MIN_RECORD_BYTES", stream_state.CHECKPOINT_EVERY_BYTES // 6)
-    monkeypatch.setattr(stream_state, "CLEAN_EVERY_BYTES", 2000)
-    run.is_behind_leaf, world, jetstream = True, run.world, run.jetstream
-    reader, author, sender = run.join(0, 1, 2)
-    world.run_for(0.5)
+def test_nor_does_it_if_the_next_message_takes_that_ones_position(run, behind_a_leaf, locks):
+    world, jetstream, (reader, author, sender) = run.world, run.jetstream, behind_a_leaf
     store = jetstream.copy()
     sender.connection.down.extra_delay_s = 1000
-    send(run, author)
+    run.send(author)
     run.wait(lambda: reader.read() or reader.delivered, 2, "reading")
     for _ in range(locks):
         author.unlock(author.lock("z"))
@@ -182,25 +185,16 @@ def test_nor_does_it_if_the_next_message_takes_that_ones_position(run, monkeypat
     sender.connection.drop_replies()
     run.restart_server(0.05, store)
     world.run_for(0.1)
-    sender.member.clock.merge(5000)
-    send(run, sender)
-    for _ in range(60):
-        sender.unlock(sender.lock("a"))
-        world.run_for(0.1)
-    send(run, sender)
-    reader._resume()
-    for _ in range(100):
-        reader.read()
-        world.run_for(0.1)
+    go_on_and_wake(run, sender, reader)
     assert reader.failure or reader.read_failure
 
 
 def test_a_gap_with_older_messages_after_it_is_not_passed_in_silence(run):
     (sender,) = run.join(0)
-    send(run, sender)
+    run.send(sender)
     position = len(run.jetstream.records)
-    send(run, sender)
-    send(run, sender)
+    run.send(sender)
+    run.send(sender)
     run.settle(5)
     run.jetstream.cleaned.add(position + 1)
     run.world.run_for(11)
@@ -233,7 +227,7 @@ def test_the_error_says_from_where_the_rest_can_be_read(run, monkeypatch, how):
         run.lose_history("purge", None)
     (sender,) = run.join(0, deliver=False)
     for _ in range(30):
-        send(run, sender)
+        run.send(sender)
     if how == "trim":
         sender.ask("trim", run.jetstream.truth.time - 15)
         run.wait(lambda: not sender.questions, 5, "trimming")
@@ -252,17 +246,17 @@ def test_a_checkpoint_of_lost_records_that_arrives_late_counts_for_nothing(run, 
     with monkeypatch.context() as patch:
         patch.setattr(writer.member._outbox, "add_checkpoint", lambda *it: held.append(Append(*it)))
         while not held:
-            send(run, writer)
+            run.send(writer)
     writer.stop()
     run.restart_server(0.2, store)
     run.world.run_for(0.3)
     (sender,) = run.join(1)
     for _ in range(20):
-        send(run, sender)
+        run.send(sender)
     for append in held:
         jetstream.receive(writer, 0, append)
     for _ in range(3):
-        send(run, sender)
+        run.send(sender)
     (reader,) = run.join(2)
     run.world.run_for(0.2)
     assert reader.member.state == sender.member.state
